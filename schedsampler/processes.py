@@ -1,0 +1,56 @@
+"""The processes that share a job under `accelerate launch`."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, TypeVar
+
+import torch
+from torch import Tensor
+
+if TYPE_CHECKING:
+    from accelerate import PartialState
+
+T = TypeVar("T")
+
+
+class Team:
+    """One process, or with `distributed` every process that Accelerate launched."""
+
+    def __init__(self, distributed: bool = False, device: torch.device | None = None) -> None:
+        self._state: PartialState | None = None
+        accelerator = torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
+        self.rank, self.size, self.device = 0, 1, device or accelerator or torch.device("cpu")
+        if distributed:
+            import accelerate
+
+            self._state = state = accelerate.PartialState(cpu=accelerator is None)
+            self.rank, self.size, self.device = state.process_index, state.num_processes, state.device
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def share(self, items: Sequence[T]) -> Sequence[T]:
+        """This process's items. Shares are not padded, so every item is in exactly one."""
+        return items[self.rank :: self.size]
+
+    def total(self, tensor: Tensor) -> Tensor:
+        """The sum over all processes."""
+        if self.size == 1:
+            return tensor
+        shared = tensor.to(self.device, copy=True)
+        torch.distributed.all_reduce(shared)
+        return shared.to(tensor.device)
+
+    def wait(self) -> None:
+        if self._state is not None:
+            self._state.wait_for_everyone()
+
+    @contextmanager
+    def leader_first(self) -> Iterator[None]:
+        """For work, such as a download, that the others can then reuse."""
+        if not self.leads:
+            self.wait()
+        yield
+        if self.leads:
+            self.wait()
