@@ -1,0 +1,149 @@
+"""Run the user's own pipeline call on fitting seeds, and watch or steer its steps."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from schedsampler.calibration.bands import as_planes, thinned
+from schedsampler.calibration.step import CalibratedSolver
+from schedsampler.checks import whole_number
+from schedsampler.processes import Team
+from schedsampler.sampling.generate import generators_for, using
+from schedsampler.sampling.request import FITTING_SEEDS
+from schedsampler.scheduler import OptimalScheduler
+
+_CONDITIONS = ("prompt", "class_labels", "prompt_embeds")
+_RESERVED = ("generator", "num_inference_steps", "timesteps", "sigmas", "latents", "output_type", "return_dict")
+
+
+class Stop(Exception):
+    """Ends a pipeline call early, which also spares it the decoding."""
+
+
+class Tap(OptimalScheduler):
+    """A scheduler that shows `watch` each step's index, sample, estimate and result. `steer` replaces its solver."""
+
+    watch: Callable[[int, Tensor, Tensor, Tensor], None] | None = None
+    steer: Callable[[CalibratedSolver, int, Tensor, Sequence[Tensor]], Tensor] | None = None
+    count: Callable[[], None]
+
+    def _advance(self, index: int, x: Tensor, alpha: float, generator: Any) -> Tensor:
+        if self._cursor.start or self._renoised or alpha:
+            raise ValueError(
+                "Calibration needs a deterministic run from pure noise. Calibrate the text-to-image pipeline, with no "
+                "`eta`; img2img and inpainting then use the ordinary solver."
+            )
+        self.count()
+        if self.steer and self._solver:
+            return self.steer(self._solver, index, x, self._estimates)
+        result = super()._advance(index, x, alpha, generator)
+        if self.watch:
+            self.watch(index, x, self._estimates[0], result)
+        return result
+
+
+class Driver:
+    """Image i has the i-th fitting seed, and takes the prompts, and every list that matches them, in turn."""
+
+    def __init__(self, pipe: Any, arguments: Mapping[str, Any], seed: int, batch_size: int | None, team: Team) -> None:
+        if not callable(pipe) or not hasattr(pipe, "scheduler"):
+            raise TypeError(f"Calibration needs a diffusers pipeline, not a {type(pipe).__name__}.")
+        if reserved := [key for key in _RESERVED if key in arguments]:
+            raise ValueError(f"Calibration sets {', '.join(reserved)} itself. Use `steps` and `seed`.")
+        self.pipe, self.team = pipe, team
+        self.arguments = {key: value for key, value in arguments.items() if not key.endswith("_per_prompt")}
+        self._parameters = inspect.signature(pipe.__call__).parameters
+        self._first_seed = FITTING_SEEDS + 4096 * whole_number("seed", seed, 0, 2**18)
+        self._batch_size = 32 if batch_size is None else whole_number("batch_size", batch_size)
+        self._condition = next((key for key in _CONDITIONS if arguments.get(key) is not None), None)
+        if self._condition is None and {*_CONDITIONS} & self._parameters.keys():
+            wanted = next(key for key in _CONDITIONS if key in self._parameters)
+            raise ValueError(f"{type(pipe).__name__} needs `{wanted}`. Pass a few like those you will sample with.")
+        if isinstance(self.arguments.get("prompt"), str):
+            self.arguments["prompt"] = [self.arguments["prompt"]]
+        self.conditions = len(self.arguments[self._condition]) if self._condition else 1
+        whole_number("The number of prompts", self.conditions)
+        self.advance: Callable[[int], None] = lambda calls: None
+        self.batch: Sequence[int] = ()
+        self.shape: tuple[int, ...] = ()
+
+    def cover(self, tap: Tap, steps: int, pending: Callable[[], Sequence[int]], **extra: Any) -> Iterator[Any]:
+        """Call the pipeline on a `batch` of the pending images until none is left, and yield what it returns.
+
+        A batch that does not fit in memory is halved.
+        """
+        while batch := pending()[: self._batch_size]:
+            self.batch = batch
+            try:
+                yield self._call(tap, steps, extra)
+            except torch.OutOfMemoryError:
+                if len(batch) == 1:
+                    raise
+                self._batch_size = len(batch) // 2
+
+    def _call(self, tap: Tap, steps: int, extra: dict[str, Any]) -> Any:
+        """The pipeline's output, or None if the tap stopped it."""
+        images = self.batch
+        tap.count = lambda: self.advance(len(images))
+        generators = generators_for([self._first_seed + image for image in images])
+        keywords = self._keywords(images) | extra
+        if "generator" not in self._parameters:
+            raise ValueError(f"{type(self.pipe).__name__} takes no `generator`, so two runs cannot share their noise.")
+        try:
+            with using(self.pipe, tap, generators), torch.no_grad(), suppress(Stop):
+                return self.pipe(**keywords, generator=generators, num_inference_steps=steps)
+        finally:
+            if hasattr(self.pipe, "maybe_free_model_hooks"):
+                self.pipe.maybe_free_model_hooks()  # what an offloading pipeline does when it finishes by itself
+
+    def _keywords(self, images: Sequence[int]) -> dict[str, Any]:
+        if self._condition is None:
+            return {**self.arguments, "batch_size": len(images)}
+        turns = [image % self.conditions for image in images]
+        keywords = dict(self.arguments)
+        for key, value in keywords.items():
+            per_image = key == self._condition or "prompt" in key or key.endswith("image")
+            if per_image and isinstance(value, str):
+                keywords[key] = [value] * len(images)
+            elif per_image and isinstance(value, list | tuple | Tensor) and len(value) == self.conditions:
+                if isinstance(value, Tensor):
+                    keywords[key] = value[turns]
+                elif "prompt" in key or key == self._condition or self.conditions > 1:
+                    keywords[key] = [value[turn] for turn in turns]
+        return keywords
+
+    def record(self, tap: Tap, steps: int, images: Sequence[int], whole: bool) -> list[Tensor]:
+        """For each image of this process's share, its planes on the CPU.
+
+        These are every sample, every estimate and the final sample, or unless `whole` the final sample alone.
+        """
+        found: dict[int, Tensor] = {}
+        samples: list[Tensor] = []
+        estimates: list[Tensor] = []
+
+        def keep(batch: Tensor) -> Tensor:
+            return thinned(as_planes(batch[: len(self.batch)])).to("cpu", torch.float32, copy=True)  # DiT's is doubled
+
+        def watch(index: int, x: Tensor, estimate: Tensor, result: Tensor) -> None:
+            self.shape = tuple(x.shape[1:])
+            if whole:
+                samples[index:], estimates[index:] = [keep(x)], [keep(estimate)]
+            if index == steps - 1:
+                found.update(zip(self.batch, torch.stack([*samples, *estimates, keep(result)], 1), strict=True))
+                raise Stop
+
+        tap.watch, mine = watch, self.team.share(images)
+        for output in self.cover(tap, steps, lambda: [image for image in mine if image not in found]):
+            if output is not None:
+                raise ValueError("The pipeline stopped before its last step. Calibrate it without `denoising_end`.")
+        return [found[image] for image in mine]
+
+    def gather(self, rows: Tensor, count: int) -> Tensor:
+        """One row for each of `count` images, from every process's rows for its share."""
+        whole = rows.new_zeros(count, *rows.shape[1:])
+        whole[list(self.team.share(range(count)))] = rows
+        return self.team.total(whole)

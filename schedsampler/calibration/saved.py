@@ -1,0 +1,52 @@
+"""A calibration kept in a folder of its own, as the command line makes them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from schedsampler.calibration.calibrate import calibrate
+from schedsampler.evaluation.arrays import Reading
+from schedsampler.evaluation.sources import open_source
+from schedsampler.files import digest, write_bytes
+from schedsampler.processes import Team
+from schedsampler.report.plots import grids, png
+from schedsampler.sampling.request import Request
+from schedsampler.sampling.runs import claim, default_folder, describe
+from schedsampler.sampling.samplers import Sampler, parse_sampler, saved_sampler
+
+CALIBRATED = "calibrated"
+
+
+def calibrated_sampler(
+    pipe: Any,
+    counts: Sequence[int],
+    request: Request,
+    team: Team,
+    folder: Path | None = None,
+    *,
+    reference: Path | None = None,
+    images: int | None = None,
+    batch_size: int | None = None,
+) -> Sampler:
+    """Calibrate into `folder`, unless that has been done already."""
+    keywords = request.keywords(pipe, range(max(1, len(request.prompts))))
+    keywords.pop("batch_size", None)
+    real = None if reference is None else open_source(reference, Reading(), "the reference")
+    content = None if real is None else digest([digest(real.content(index)) for index in range(len(real))])
+    settings = describe(pipe, request) | {"calibrated_steps": list(counts), "images": images, "reference": content}
+    folder = folder or default_folder("calibration", settings)
+    claim(folder, settings)
+    done = (folder / "scheduler_config.json").exists()
+    team.wait()
+    if not done:
+        options = {"reference": real, "images": images, "batch_size": batch_size, "seed": request.seed % 2**18}
+        scheduler = calibrate(pipe, counts, **options, distributed=team.size > 1, **keywords)
+        if team.leads:
+            paper = parse_sampler("optimal:solver=paper", pipe).build()
+            curves = {
+                f"{name}, {k} calls": (s, k) for k in counts for name, s in ((CALIBRATED, scheduler), ("paper", paper))
+            }
+            write_bytes(folder / "grid.png", png(grids(curves)))
+            scheduler.save_pretrained(folder)
+        team.wait()
+    return saved_sampler(folder, CALIBRATED, pipe)

@@ -1,0 +1,80 @@
+"""The calibrated step: a first-order step plus a weighted sum of terms, with one weight for each channel and band.
+
+With r = x / a - D the noise that the network saw, and dD the change in D since the previous call, the terms are
+
+    D, the last three dD, a constant, r, and r gated by the local contrast of D and of dD.
+
+A plain weight on r would copy noise into flat areas, where it shows as grain. So above the lowest bands r enters only
+through its gates, which shut where there is no detail.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d
+
+from schedsampler.calibration.bands import Bands, as_planes, from_planes
+from schedsampler.solvers.levels import PURE_NOISE, Levels
+from schedsampler.solvers.step import apply_row
+from schedsampler.solvers.tables import HISTORY, build_table
+
+TERMS = HISTORY + 4
+_LOW_BANDS = 4
+
+
+@dataclass
+class Table:
+    """The solver for one step count.
+
+    `grid` holds the K + 1 true levels, and `told` the K that the network is told. `weights` is K x terms x channels x
+    bands.
+    """
+
+    grid: Tensor
+    told: Tensor
+    weights: Tensor
+
+
+class CalibratedSolver:
+    """A table made ready for samples like `like`."""
+
+    def __init__(self, table: Table, colours: Tensor, model: Levels, like: Tensor) -> None:
+        self.table, self.device, self.dtype = table, like.device, like.dtype
+        self.bands = Bands(colours.to(like), *as_planes(like).shape[-2:])
+        self._first_order = build_table("first", table.grid, model)
+        self.scales = list(zip(*(scale.tolist() for scale in model.scales(table.grid)), strict=True))
+        self.weights = table.weights.to(like)
+        self._ungated = (self.bands.index < _LOW_BANDS).to(like)
+
+    def expand(self, index: int, x: Tensor, estimates: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """The first-order step, and the modes of every term. Terms that need more history than there is are 0."""
+        history = [as_planes(estimate) for estimate in estimates]
+        estimate, (a, b) = history[0], self.scales[index]
+        noise = as_planes(x).sub(estimate, alpha=a)  # a r, which stays finite in pure noise
+        terms = estimate.new_zeros(TERMS, *estimate.shape)
+        terms[0], terms[-4], terms[-3] = estimate, 1.0, noise
+        for lag in range(1, len(history)):
+            terms[lag] = history[lag - 1] - history[lag]
+        if index and estimate.shape[-1] > 1:
+            detail = torch.stack([estimate - _blurred(estimate), terms[1]])
+            contrast = _blurred(detail.square().mean(2, keepdim=True)).sqrt()
+            terms[-2:] = noise * (contrast / (contrast + 2 * b / max(a, 1 / PURE_NOISE)))
+        modes = self.bands.forward(terms)
+        if index and estimate.shape[-1] > 1:
+            modes[-3] *= self._ungated
+            modes[-2:] *= 1 - self._ungated
+        return apply_row(self._first_order[index], x, estimates), modes
+
+    def combine(self, first_order: Tensor, modes: Tensor, weights: Tensor) -> Tensor:
+        correction = self.bands.inverse((self.bands.spread(weights) * modes).sum(0))
+        return first_order + from_planes(correction, first_order.shape)
+
+    def advance(self, index: int, x: Tensor, estimates: Sequence[Tensor]) -> Tensor:
+        return self.combine(*self.expand(index, x, estimates), self.weights[index])
+
+
+def _blurred(planes: Tensor) -> Tensor:
+    flat = planes.reshape(1, -1, *planes.shape[-2:])
+    return avg_pool2d(flat, 3, 1, 1, count_include_pad=False).view(planes.shape)

@@ -1,0 +1,88 @@
+"""A calibration, and its file: safetensors, with a JSON header in the metadata."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from schedsampler.calibration.step import Table
+from schedsampler.files import digest, write_bytes
+
+FORMAT = 1
+FILE = "calibration.safetensors"
+
+
+@dataclass(frozen=True)
+class Check:
+    """The self-check at one step count, on `images` seeds that nothing was fitted on. `kept` says what was chosen."""
+
+    measure: str
+    images: int
+    calibrated: float
+    uncalibrated: float
+    kept: bool
+
+    def __str__(self) -> str:
+        verdict = "" if self.kept else "; the uncalibrated solver stays"
+        return (
+            f"{self.measure} on {self.images} fresh seeds is {self.calibrated:.3g} calibrated "
+            f"and {self.uncalibrated:.3g} uncalibrated{verdict}"
+        )
+
+
+@dataclass
+class Calibration:
+    """Tables by step count, for samples of `shape` from a model with this `signature` and dynamic `shift`."""
+
+    signature: dict[str, Any]
+    shape: tuple[int, ...]
+    shift: float
+    colours: Tensor
+    tables: dict[int, Table] = field(default_factory=dict)
+    checks: dict[int, Check] = field(default_factory=dict)
+
+    def _parts(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        checks = {str(steps): asdict(check) for steps, check in self.checks.items()}
+        header = {"signature": self.signature, "shape": self.shape, "shift": self.shift, "checks": checks}
+        tensors = {f"{k}.{name}": value for k, table in self.tables.items() for name, value in vars(table).items()}
+        return header, {
+            name: value.contiguous().clone() for name, value in {"colours": self.colours, **tensors}.items()
+        }
+
+    def checksum(self) -> str:
+        return _checksum(*self._parts())
+
+    def save(self, path: Path) -> None:
+        header, tensors = self._parts()
+        metadata = {"format_version": str(FORMAT), "header": json.dumps(header), "checksum": _checksum(header, tensors)}
+        write_bytes(path, save(tensors, metadata))
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            with safe_open(path, "pt") as file:
+                metadata = file.metadata() or {}
+                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118  not a dict
+            version = int(metadata["format_version"])
+            if (
+                version <= FORMAT
+                and _checksum(header := json.loads(metadata["header"]), tensors) != metadata["checksum"]
+            ):
+                raise ValueError("its checksum does not match")
+        except (SafetensorError, KeyError, ValueError) as error:
+            raise ValueError(f"The calibration {path} is damaged ({error}). Calibrate again.") from error
+        if version > FORMAT:
+            raise ValueError(f"The calibration {path} has format {version}; upgrade schedsampler to read it.")
+        counts = [int(name.partition(".")[0]) for name in tensors if name.endswith(".grid")]
+        tables = {k: Table(*(tensors[f"{k}.{name}"] for name in ("grid", "told", "weights"))) for k in sorted(counts)}
+        checks = {int(steps): Check(**check) for steps, check in header["checks"].items()}
+        return cls(header["signature"], tuple(header["shape"]), header["shift"], tensors["colours"], tables, checks)
+
+
+def _checksum(header: dict[str, Any], tensors: dict[str, Tensor]) -> str:
+    named = sorted(tensors.items())
+    return digest(header, *(part for name, value in named for part in ([name, list(value.shape)], value.numpy())))

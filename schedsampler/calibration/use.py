@@ -1,0 +1,75 @@
+"""Decide whether a calibration applies to a run. Where it does not, say so once and leave it to the ordinary solver."""
+
+import math
+import warnings
+
+from torch import Tensor
+
+from schedsampler.calibration.bands import channel_axis
+from schedsampler.calibration.step import CalibratedSolver, Table
+from schedsampler.calibration.store import Calibration
+from schedsampler.solvers.levels import FlowLevels, Levels
+
+
+class UncalibratedRunWarning(UserWarning):
+    """A calibrated scheduler used its ordinary solver for this run."""
+
+
+def shift_of(model: Levels) -> float:
+    return model.shift if isinstance(model, FlowLevels) else 1.0
+
+
+class Calibrated:
+    def __init__(self, calibration: Calibration | None) -> None:
+        self.calibration = calibration
+        self._table: Table | None = None
+        self._solver: CalibratedSolver | None = None
+        self._said: set[str] = set()
+
+    def select(self, steps: int | None, model: Levels) -> Table | None:
+        """The table for this many steps, if there is one. None stands for a grid of the caller's own."""
+        self._table = None
+        if (known := self.calibration) is None:
+            return None
+        if steps is None:
+            self.decline("it was given its own timesteps or sigmas")
+        elif not math.isclose(shift_of(model), known.shift, rel_tol=1e-6):
+            self.decline("the shift differs from the calibrated one, as it does at another resolution")
+        elif steps in known.tables:
+            self._table = known.tables[steps]
+        elif steps not in known.checks:
+            self.decline(f"it has {steps} steps, and the calibrated counts are {sorted(known.checks)}")
+        return self._table
+
+    def solver(self, start: int, x: Tensor, alpha: float, model: Levels) -> CalibratedSolver | None:
+        """For a run that begins at step `start` with the sample x."""
+        if self.calibration is None:
+            return None
+        known, shape = self.calibration.shape, tuple(x.shape[1:])
+        axis = channel_axis(known)
+        if len(shape) == len(known) > 0 and shape[axis] != known[axis] and not _frames_first(known):
+            raise ValueError(f"This calibration is for {known[axis]} channels, but the sample has {shape[axis]}.")
+        if self._table is None:
+            return None
+        if shape != known:
+            self.decline(f"its samples have shape {shape}, and the calibrated shape is {known}")
+        elif start:
+            self.decline("it starts part of the way down, as img2img and refiners do")
+        elif alpha:
+            self.decline("it is stochastic")
+        else:
+            ready = self._solver
+            if not (ready and ready.table is self._table and (ready.device, ready.dtype) == (x.device, x.dtype)):
+                self._solver = CalibratedSolver(self._table, self.calibration.colours, model, x)
+            return self._solver
+        return None
+
+    def decline(self, reason: str) -> None:
+        if reason not in self._said:
+            self._said.add(reason)
+            warnings.warn(f"This run uses the ordinary solver, because {reason}.", UncalibratedRunWarning, stacklevel=4)
+
+
+def _frames_first(shape: tuple[int, ...]) -> bool:
+    """Some video models put frames before channels, and a latent's channel count is a multiple of 4 or is 3."""
+    return len(shape) == 4 and shape[0] % 4 != 0 and shape[0] != 3

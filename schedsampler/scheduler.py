@@ -1,0 +1,342 @@
+"""`OptimalScheduler`: the schedules and solvers behind diffusers' scheduler interface."""
+
+import inspect
+import os
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from diffusers.configuration_utils import ConfigMixin, register_to_config
+from diffusers.schedulers.scheduling_utils import KarrasDiffusionSchedulers, SchedulerMixin
+from diffusers.utils import BaseOutput
+from diffusers.utils.torch_utils import randn_tensor
+from torch import Tensor
+
+from schedsampler.adapter import custom
+from schedsampler.adapter.config import FLOW, FORMAT, FORMAT_KEY, bounds_of, levels_of, resolve, signature_of
+from schedsampler.adapter.cursor import Cursor
+from schedsampler.adapter.storage import CALIBRATED_KEY, HUB_OPTIONS, find_calibration, keep_calibration
+from schedsampler.calibration.step import CalibratedSolver
+from schedsampler.calibration.store import Calibration
+from schedsampler.calibration.use import Calibrated
+from schedsampler.checks import one_of, positive, whole_number
+from schedsampler.files import write_bytes
+from schedsampler.schedules import Schedule, interpolate
+from schedsampler.solvers.grid import build_grid
+from schedsampler.solvers.levels import PURE_NOISE, Levels
+from schedsampler.solvers.step import PREDICTIONS, apply_row, denoise
+from schedsampler.solvers.tables import HISTORY, SOLVERS, Row, build_table
+
+MAX_STEPS = 10_000
+
+
+@dataclass
+class OptimalSchedulerOutput(BaseOutput):
+    prev_sample: Tensor
+    pred_original_sample: Tensor
+
+
+class OptimalScheduler(SchedulerMixin, ConfigMixin):
+    """A drop-in scheduler for variance-preserving and flow models.
+
+        pipe.scheduler = OptimalScheduler.from_config(pipe.scheduler.config)
+
+    Args:
+        schedule: The name of a registered schedule; `schedsampler plugins` lists them.
+        schedule_options: Keywords for that schedule.
+        horizon: The paper's T', at most the model's own. By default it is chosen from the step count.
+        solver: "first", "second" or "third" order, or "paper" for the paper's scheme to the letter.
+        stochasticity: The paper's alpha: 0 is deterministic, 1 is the usual reverse SDE.
+        integer_timesteps: Call the network at whole timesteps only, as a learned time embedding needs.
+
+    The other arguments describe the model, and mean what they mean in diffusers.
+    """
+
+    # A saved pipeline records this module and reloads only if it has been imported. Naming the package makes
+    # `import schedsampler` enough, although the package itself loads this file lazily.
+    __module__ = "schedsampler"
+    _compatibles = [kind.name for kind in KarrasDiffusionSchedulers] + ["FlowMatchEulerDiscreteScheduler"]
+    order = 1
+    init_noise_sigma = 1.0
+
+    @register_to_config
+    def __init__(
+        self,
+        num_train_timesteps: int = 1000,
+        beta_start: float = 0.0001,
+        beta_end: float = 0.02,
+        beta_schedule: str = "linear",
+        trained_betas: Sequence[float] | None = None,
+        rescale_betas_zero_snr: bool = False,
+        snr_shift_scale: float = 1.0,
+        prediction_type: str = "epsilon",
+        variance_type: str | None = None,
+        clip_sample: bool = False,
+        clip_sample_range: float = 1.0,
+        thresholding: bool = False,
+        dynamic_thresholding_ratio: float = 0.995,
+        sample_max_value: float = 1.0,
+        shift: float = 1.0,
+        use_dynamic_shifting: bool = False,
+        time_shift_type: str = "exponential",
+        shift_terminal: float | None = None,
+        schedule: str = "optimal",
+        schedule_options: Mapping[str, Any] | None = None,
+        horizon: float | None = None,
+        solver: str = "third",
+        stochasticity: float = 0.0,
+        integer_timesteps: bool = False,
+    ) -> None:
+        one_of("solver", solver, SOLVERS)
+        positive("stochasticity", stochasticity, or_zero=True)
+        if horizon is not None:
+            positive("horizon", horizon)
+        Schedule(schedule, schedule_options)
+        self._complete_config()
+        self.num_inference_steps: int | None = None
+        self._cursor = Cursor()
+        self._calibrated = Calibrated(None)
+        self._solver: CalibratedSolver | None = None
+        self._renoised = False
+        self._estimates: deque[Tensor] = deque(maxlen=HISTORY)
+        self.levels = levels_of(self.config)
+        self._lay(self.levels, torch.cat([self.levels.sigmas.flip(0), torch.zeros(1)]))
+
+    def _complete_config(self) -> None:
+        """Make the config storable as JSON, and explicit enough for a stock scheduler to describe the same model."""
+        config = self.config
+        stated = {"beta_start", "beta_end", "beta_schedule", "clip_sample"}
+        defaults = sorted(set(config.get("_use_default_values", ())) - stated)
+        self.register_to_config(_class_name="OptimalScheduler", _use_default_values=defaults, **{FORMAT_KEY: FORMAT})
+        self.register_to_config(trained_betas=_plain(config.trained_betas))
+        if config.schedule_options is not None:
+            self.register_to_config(schedule_options={k: _plain(v) for k, v in config.schedule_options.items()})
+        if config.prediction_type == FLOW:
+            self.register_to_config(use_flow_sigmas=True, flow_shift=config.shift)
+
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        """The options that choose a sampler, as opposed to describing the model, with their default values."""
+        parameters = inspect.signature(cls).parameters
+        return {
+            k: parameters[k].default for k in ("schedule", "schedule_options", "horizon", "solver", "stochasticity")
+        }
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any], return_unused_kwargs: bool = False, **options: Any) -> Any:
+        """A scheduler for the model that any stock scheduler's config describes."""
+        if not isinstance(config, Mapping):
+            raise TypeError(
+                f"from_config needs a config, such as `pipe.scheduler.config`, not {type(config).__name__}."
+            )
+        known = inspect.signature(cls).parameters.keys()
+        source = resolve(config)
+        for key in options.keys() - source.keys():
+            one_of("option", key, known)
+        source.update(options)
+        scheduler = cls(**{key: value for key, value in source.items() if key in known})
+        # Other schedulers' keys stay, since pipelines read some and a conversion back needs the rest.
+        foreign = {k: v for k, v in source.items() if k not in scheduler.config and not k.startswith("_")}
+        defaults = {*scheduler.config["_use_default_values"], *(foreign.keys() & source.get("_use_default_values", ()))}
+        scheduler.register_to_config(**foreign, _use_default_values=sorted(defaults))
+        return (scheduler, foreign) if return_unused_kwargs else scheduler
+
+    @classmethod
+    def from_pretrained(
+        cls, pretrained_model_name_or_path: Any, subfolder: str | None = None, **options: Any
+    ) -> "OptimalScheduler":
+        """From a folder or the hub, with the calibration if one was saved."""
+        hub = {key: options.pop(key) for key in HUB_OPTIONS if key in options}
+        config = cls.load_config(pretrained_model_name_or_path, subfolder=subfolder, **hub)
+        scheduler = cls.from_config(config, **options)
+        scheduler.calibration = find_calibration(pretrained_model_name_or_path, subfolder, config, hub)
+        return scheduler
+
+    def save_pretrained(self, save_directory: str | os.PathLike[str], push_to_hub: bool = False, **kwargs: Any) -> None:
+        """Write the config, and beside it the calibration if there is one."""
+        keep_calibration(Path(save_directory), self.calibration)
+        super().save_pretrained(os.fspath(save_directory), push_to_hub=push_to_hub, **kwargs)
+
+    def to_json_file(self, json_file_path: str | os.PathLike[str]) -> None:
+        write_bytes(Path(json_file_path), self.to_json_string().encode())
+
+    @property
+    def calibration(self) -> Calibration | None:
+        """What `calibrate` fitted. It is not part of the config, so `from_config` gives an uncalibrated scheduler."""
+        return self._calibrated.calibration
+
+    @calibration.setter
+    def calibration(self, calibration: Calibration | None) -> None:
+        if calibration and calibration.signature != signature_of(self.config):
+            raise ValueError(
+                f"This calibration was made for a different noise schedule: {calibration.signature}, where this "
+                f"scheduler has {signature_of(self.config)}. Calibrate again."
+            )
+        self._calibrated = Calibrated(calibration)
+        self.register_to_config(**{CALIBRATED_KEY: calibration is not None})
+
+    @property
+    def step_index(self) -> int | None:
+        return self._cursor.index
+
+    @property
+    def begin_index(self) -> int | None:
+        return self._cursor.begin
+
+    def set_begin_index(self, begin_index: int = 0) -> None:
+        self._cursor.rewind(whole_number("begin_index", begin_index, 0, len(self.timesteps)))
+
+    def set_timesteps(
+        self,
+        num_inference_steps: int | None = None,
+        device: str | torch.device | None = None,
+        sigmas: Sequence[float] | None = None,
+        mu: float | None = None,
+        timesteps: Sequence[float] | None = None,
+    ) -> None:
+        """Choose the grid from a step count, or take the caller's `timesteps` or `sigmas`."""
+        config = self.config
+        if config.prediction_type == FLOW and config.use_dynamic_shifting and mu is None:
+            raise ValueError("This model shifts its noise levels with the image size, so `set_timesteps` needs `mu`.")
+        model = levels_of(config, mu)
+        own_steps = None
+        labels = None if timesteps is None else custom.descending("timesteps", timesteps)
+        given = None if sigmas is None else custom.descending("sigmas", sigmas)
+        if given is not None and (labels is not None or not custom.is_default_ramp(given, model)):
+            grid = custom.grid_from_sigmas(given, model)
+            if labels is not None and (config.prediction_type != FLOW or len(labels) != len(grid) - 1):
+                raise ValueError("Pass `timesteps` or `sigmas`. Only flow models take both, and then of equal length.")
+        elif labels is not None:
+            grid, labels = custom.grid_from_timesteps(labels, model), None
+        else:
+            steps = num_inference_steps if given is None else len(given)
+            own_steps = whole_number("num_inference_steps", steps, 1, MAX_STEPS)
+            grid = self.own_grid(model, own_steps)
+        if num_inference_steps not in (None, len(grid) - 1, None if given is None else len(given)):
+            raise ValueError(f"num_inference_steps is {num_inference_steps}, but the given grid has {len(grid) - 1}.")
+        if table := self._calibrated.select(own_steps, model):
+            grid = torch.cat([table.told, grid.new_zeros(1)])
+        self._lay(model, custom.rounded(grid, model) if config.integer_timesteps else grid, labels, device)
+        self.num_inference_steps = len(self.timesteps)
+
+    def own_grid(self, model: Levels, steps: int) -> Tensor:
+        """The grid that the options ask for, calibration aside."""
+        schedule = Schedule(self.config.schedule, self.config.schedule_options)
+        pixels = bounds_of(self.config) is not None
+        return build_grid(schedule, model, steps, self.config.horizon, self.config.solver == "paper", pixels)
+
+    def _lay(
+        self, model: Levels, grid: Tensor, labels: Tensor | None = None, device: str | torch.device | None = None
+    ) -> None:
+        """Put a grid in place. `labels` replaces the timesteps that its levels would have."""
+        config = self.config  # read anew: some pipelines rewrite it
+        self.levels, self.grid, self._labels, self._bounds = model, grid, labels, bounds_of(config)
+        a, b = model.scales(grid)
+        self._scales, self._reading = (
+            list(zip(a.tolist(), b.tolist(), strict=True)),
+            PREDICTIONS[config.prediction_type],
+        )
+        self._tables: dict[tuple[int, float], list[Row]] = {}
+        timesteps = model.timestep(grid[:-1]) if labels is None else labels
+        timesteps = timesteps.round().long() if config.integer_timesteps else timesteps.float()
+        self._cursor.load(timesteps)
+        self._estimates.clear()
+        self.timesteps = self._own_timesteps = timesteps.to(device)
+        self.sigmas = (b if config.prediction_type == FLOW else grid.nan_to_num(posinf=PURE_NOISE)).float()
+
+    def scale_model_input(self, sample: Tensor, timestep: Tensor | float | None = None) -> Tensor:
+        return sample
+
+    def step(
+        self,
+        model_output: Tensor,
+        timestep: Tensor | float,
+        sample: Tensor,
+        eta: float = 0.0,
+        use_clipped_model_output: bool | None = None,
+        generator: torch.Generator | list[torch.Generator] | None = None,
+        return_dict: bool = True,
+    ) -> OptimalSchedulerOutput | tuple[Tensor, Tensor]:
+        """Advance one step. An `eta` above 0 replaces `stochasticity`; a clipped estimate is always the one used."""
+        if self.num_inference_steps is None:
+            raise ValueError("Call `set_timesteps` before `step`.")
+        output = _without_variance(model_output, sample)
+        index = self._cursor.enter(timestep, self._own_timesteps)
+        alpha = eta or self.config.stochasticity
+        x = sample if sample.dtype == torch.float64 else sample.float()
+        if index == self._cursor.start:
+            self._estimates.clear()
+            self._solver, self._renoised = self._calibrated.solver(index, x, alpha, self.levels), False
+        elif sample.shape != self._estimates[0].shape:
+            raise ValueError(f"The sample's shape changed mid-run, from {self._estimates[0].shape} to {sample.shape}.")
+        elif self._solver and self._renoised:
+            self._solver = self._calibrated.decline("the pipeline adds noise between steps, as inpainting does")
+
+        scales = (self._solver.scales if self._solver else self._scales)[index]
+        estimate = denoise(self._reading(*scales), x, output, self._bounds)
+        self._estimates.appendleft(estimate)
+        result = self._advance(index, x, alpha, generator)
+        self._cursor.leave(index)
+        if self._cursor.index is None:
+            self._estimates.clear()
+            if self._bounds and self.config.solver != "paper" and self.grid[-1] == 0:
+                result.clamp_(-self._bounds.limit, self._bounds.limit)
+        result, estimate = result.to(sample.dtype), estimate.to(sample.dtype)
+        return OptimalSchedulerOutput(result, estimate) if return_dict else (result, estimate)
+
+    def _advance(self, index: int, x: Tensor, alpha: float, generator: Any) -> Tensor:
+        if self._solver:
+            return self._solver.advance(index, x, self._estimates)
+        start = self._cursor.start
+        if (start, alpha) not in self._tables:
+            positive("eta", alpha, or_zero=True)
+            pixels = self._bounds is not None
+            self._tables[start, alpha] = build_table(self.config.solver, self.grid[start:], self.levels, alpha, pixels)
+        row = self._tables[start, alpha][index - start]
+        return apply_row(row, x, self._estimates, _noise(x, generator) if row.noise else None)
+
+    def add_noise(self, original_samples: Tensor, noise: Tensor, timesteps: Tensor | float) -> Tensor:
+        """The forward process at any timesteps: one for the batch, or one for each image."""
+        self._renoised = True
+        dtype = torch.promote_types(original_samples.dtype, torch.float32)
+        t = torch.as_tensor(timesteps).flatten().to(dtype)
+        if len(t) not in (1, len(original_samples)):
+            raise ValueError(f"Got {len(t)} timesteps for a batch of {len(original_samples)}.")
+        if self._labels is not None:
+            t = interpolate(t, *(x.flip(0).to(t) for x in (self._labels, self.levels.timestep(self.grid[:-1]))))
+        shape = (-1, *[1] * (original_samples.ndim - 1))
+        a, b = (x.to(original_samples.device).view(shape) for x in self.levels.scales(self.levels.sigma(t)))
+        return (a * original_samples + b * noise).to(original_samples.dtype)
+
+    def scale_noise(self, sample: Tensor, timestep: Tensor | float, noise: Tensor) -> Tensor:
+        return self.add_noise(sample, noise, timestep)
+
+    def __len__(self) -> int:
+        return self.config.num_train_timesteps
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _without_variance(output: Tensor, sample: Tensor) -> Tensor:
+    """A network with a learned variance appends it as a second set of channels."""
+    if output.shape == sample.shape:
+        return output
+    if sample.ndim > 1 and output.shape == (sample.shape[0], 2 * sample.shape[1], *sample.shape[2:]):
+        return output[:, : sample.shape[1]]
+    raise ValueError(f"The model output has shape {tuple(output.shape)}, but the sample has {tuple(sample.shape)}.")
+
+
+def _noise(like: Tensor, generator: Any) -> Tensor:
+    if not isinstance(generator, list) or len(generator) == 1:
+        return randn_tensor(like.shape, generator=generator, device=like.device, dtype=like.dtype)
+    # DiT steps a batch that is doubled for guidance.
+    copies, rest = divmod(len(like), len(generator))
+    if rest:
+        raise ValueError(f"Got {len(generator)} generators for a batch of {len(like)}.")
+    shape = (len(generator), *like.shape[1:])
+    return torch.cat([randn_tensor(shape, generator=generator, device=like.device, dtype=like.dtype)] * copies)
