@@ -1,0 +1,259 @@
+"""Sets of images as people have them, behind one lazy interface."""
+
+import io
+import os
+import re
+import shutil
+import tempfile
+import zipfile
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path, PurePath
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageOps
+
+from schedsampler.evaluation.arrays import Reading, as_numpy, channels_last, range_of, to_rgb8
+
+MAX_IMAGES = 1_000_000
+MAX_PIXELS = 64_000_000
+MAX_FILE_BYTES = 2**29
+MAX_ARRAY_BYTES = 2**36
+SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif", ".heic", ".heif"}
+
+
+class Source(ABC):
+    """`sizes` holds each image's (height, width); it is empty for plain vectors. Only files are `on_disk`."""
+
+    origin: str
+    sizes: list[tuple[int, int]]
+    on_disk = False
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def __getitem__(self, index: int) -> NDArray[Any]:
+        """One image as H x W x 3 uint8, or one vector."""
+
+    def content(self, index: int) -> Any:
+        """What a cache key is made from."""
+        return self[index]
+
+
+class ArraySource(Source):
+    def __init__(self, array: NDArray[Any], reading: Reading, origin: str, on_disk: bool = False) -> None:
+        self.origin, self.on_disk, self.sizes = origin, on_disk, []
+        if array.ndim == 2 and array.dtype.kind in "buif":
+            self._array = array
+            return
+        self._array = channels_last(array, reading.layout, origin)
+        _check_count(len(array), origin)
+        _check_size(*self._array.shape[1:3], origin)
+        self.sizes = [self._array.shape[1:3]] * len(array)
+        low, high = (0, 255) if array.dtype == np.uint8 else (float(array.min()), float(array.max()))
+        self._range = range_of(array.dtype, low, high, reading.value_range, origin)
+
+    def __len__(self) -> int:
+        return len(self._array)
+
+    def __getitem__(self, index: int) -> NDArray[Any]:
+        return to_rgb8(self._array[index], self._range) if self.sizes else self._array[index]
+
+
+class FileSource(Source):
+    on_disk = True
+
+    def __init__(self, names: Sequence[Any], opener: Callable[[Any], IO[bytes]], origin: str) -> None:
+        self.origin, self._names, self._open = origin, names, opener
+        _check_count(len(names), origin)
+        self.sizes = []
+        for name in names:
+            with self._naming(name), opener(name) as file, Image.open(file) as image:
+                _check_size(*image.size, "it")
+                # Reading a PNG file's EXIF may decode it, so only what stands in the header is used here.
+                turned = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+                self.sizes.append(image.size if turned else image.size[::-1])
+
+    @contextmanager
+    def _naming(self, name: Any) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # decoders raise many types
+            raise ValueError(f"Cannot read the image {name} in {self.origin}: {error}") from error
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def content(self, index: int) -> bytes:
+        with self._naming(self._names[index]), self._open(self._names[index]) as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+            if len(content) > MAX_FILE_BYTES:
+                raise ValueError(f"it is over the limit of {MAX_FILE_BYTES // 2**20} MiB")
+            return content
+
+    def __getitem__(self, index: int) -> NDArray[np.uint8]:
+        content = self.content(index)
+        with self._naming(self._names[index]), Image.open(io.BytesIO(content)) as image:
+            return _decode(image)
+
+
+class ItemSource(Source):
+    """A list or data set of PIL images or arrays, perhaps with labels. It is read once first to learn its range."""
+
+    def __init__(self, items: Any, reading: Reading, origin: str) -> None:
+        self.origin, self._items, self._layout = origin, items, reading.layout
+        _check_count(len(items), origin)
+        self.sizes = []
+        extremes: dict[np.dtype[Any], tuple[float, float]] = {}
+        for index in range(len(items)):
+            pixels = self._raw(index)
+            self.sizes.append(pixels.shape[:2])
+            low, high = extremes.get(pixels.dtype, (np.inf, -np.inf))
+            extremes[pixels.dtype] = np.minimum(low, pixels.min()), np.maximum(high, pixels.max())
+        self._ranges = {kind: range_of(kind, *ends, reading.value_range, origin) for kind, ends in extremes.items()}
+
+    def _raw(self, index: int) -> NDArray[Any]:
+        item = _unlabelled(self._items[index], self.origin)
+        if isinstance(item, Image.Image):
+            _check_size(*item.size, self.origin)
+            return _decode(item)
+        array = as_numpy(item)
+        if array.ndim == 2:
+            return channels_last(array[None, ..., None], "channels_last", self.origin)[0]
+        return channels_last(array[None], self._layout, f"item {index} of {self.origin}")[0]
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def __getitem__(self, index: int) -> NDArray[np.uint8]:
+        pixels = self._raw(index)
+        return to_rgb8(pixels, self._ranges[pixels.dtype])
+
+
+def open_source(data: Any, reading: Reading, origin: str) -> Source:
+    """`origin` is what error messages call data that has no path."""
+    if isinstance(data, Source):
+        return data
+    if isinstance(data, str | os.PathLike):
+        return _open_path(Path(data).expanduser(), reading)
+    if isinstance(data, Image.Image):
+        data = [data]
+    if hasattr(data, "ndim"):
+        return ArraySource(as_numpy(data), reading, origin)
+    if not (hasattr(data, "__len__") and hasattr(data, "__getitem__")) or hasattr(data, "batch_sampler"):
+        if not isinstance(data, Iterable):
+            raise TypeError(f"Cannot read {origin} from a {type(data).__name__}; pass images, an array or a path.")
+        items = (_unlabelled(item, origin) for item in data)
+        data = [image for item in items for image in (item if getattr(item, "ndim", 0) == 4 else [item])]
+    if len(data) and isinstance(data[0], str | os.PathLike):
+        return FileSource([Path(name) for name in data], lambda path: path.open("rb"), origin)
+    return ItemSource(data, reading, origin)
+
+
+def _open_path(path: Path, reading: Reading) -> Source:
+    if not path.exists():
+        raise FileNotFoundError(f"There is no file or folder {path}.")
+    if path.is_dir():
+        return FileSource(_image_names(_walk(path)), lambda name: (path / name).open("rb"), str(path))
+    kind = path.suffix.lower()
+    if kind in SUFFIXES:
+        return FileSource([path], lambda name: name.open("rb"), str(path))
+    try:
+        if kind == ".zip":
+            archive = zipfile.ZipFile(path)
+            names = _image_names(archive.namelist())
+        elif kind in (".npy", ".npz"):
+            array = np.load(path, mmap_mode="r") if kind == ".npy" else _unpack(path)
+        else:
+            raise ValueError("it is not a folder, a .zip archive, or a .npy or .npz array")
+    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise ValueError(f"Cannot read {path}: {error}") from error
+    return (
+        FileSource(names, archive.open, str(path)) if kind == ".zip" else ArraySource(array, reading, str(path), True)
+    )
+
+
+def _walk(root: Path) -> Iterator[str]:
+    seen = set()
+
+    def refuse(error: OSError) -> None:
+        raise error
+
+    for folder, subfolders, files in os.walk(root, onerror=refuse, followlinks=True):
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        if (real := Path(folder).resolve()) in seen:
+            subfolders.clear()
+            continue
+        seen.add(real)
+        relative = Path(folder).relative_to(root)
+        yield from ((relative / name).as_posix() for name in files)
+
+
+def _image_names(names: Iterable[str]) -> list[str]:
+    """Image files in natural order (2 before 10), without hidden files or our own contact sheet."""
+    found = []
+    for name in names:
+        path = PurePath(name)
+        hidden = any(part.startswith((".", "__MACOSX")) for part in path.parts)
+        if path.suffix.lower() in SUFFIXES and not (hidden or name.endswith("/") or path.name == "contact-sheet.png"):
+            found.append(name)
+            if len(found) > MAX_IMAGES:
+                break
+    return sorted(found, key=lambda name: (re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name))
+
+
+def _unpack(path: Path) -> NDArray[Any]:
+    """The images of an .npz file, mapped from a temporary copy so that they need not fit in memory."""
+    with zipfile.ZipFile(path) as archive:
+        members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
+        headers = {}
+        for key, member in members.items():
+            with archive.open(member) as file:
+                old = np.lib.format.read_magic(file) == (1, 0)
+                read = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+                headers[key] = *read(file), file.tell()
+        keys = [key for key, header in headers.items() if len(header[0]) >= 3 or len(headers) == 1]
+        if len(keys) != 1 and "images" not in keys:
+            raise ValueError(f"it must hold one array of images, or one named 'images', but has {sorted(members)}")
+        key = keys[0] if len(keys) == 1 else "images"
+        shape, fortran, dtype, offset = headers[key]
+        if dtype.hasobject:
+            raise ValueError("it holds pickled objects, which are never loaded")
+        if members[key].file_size > MAX_ARRAY_BYTES:
+            raise ValueError(f"its array is over the limit of {MAX_ARRAY_BYTES // 2**30} GiB")
+        with archive.open(members[key]) as file, tempfile.TemporaryFile() as copy:
+            shutil.copyfileobj(file, copy)
+            copy.flush()
+            return np.memmap(copy, dtype, "r", offset, shape, "F" if fortran else "C")
+
+
+def _unlabelled(item: Any, origin: str) -> Any:
+    if isinstance(item, Mapping):
+        keys = [key for key in ("image", "img", "images", "pixel_values") if key in item]
+        if not keys:
+            raise ValueError(f"The items of {origin} have the keys {list(item)}, and none of them is 'image'.")
+        return item[keys[0]]
+    return item[0] if isinstance(item, tuple | list) else item
+
+
+def _decode(image: Image.Image) -> NDArray[np.uint8]:
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these at 255
+        return to_rgb8(np.asarray(image)[..., None], (0, 1 if image.mode == "F" else 65535))
+    return to_rgb8(np.asarray(image.convert("RGBA" if image.has_transparency_data else "RGB")), (0, 255))
+
+
+def _check_count(count: int, origin: str) -> None:
+    if count == 0:
+        raise ValueError(f"Found no images in {origin}.")
+    if count > MAX_IMAGES:
+        raise ValueError(f"{origin} holds more than the limit of {MAX_IMAGES:,} images.")
+
+
+def _check_size(first: int, second: int, origin: str) -> None:
+    if not 0 < first * second <= MAX_PIXELS:
+        raise ValueError(f"{origin} has {first} x {second} pixels; the limit is {MAX_PIXELS:,} an image")

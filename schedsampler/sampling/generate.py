@@ -1,0 +1,70 @@
+"""Call a pipeline so that each image depends on its own seed and prompt alone."""
+
+import functools
+import inspect
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from schedsampler.sampling.request import Request
+
+
+@contextmanager
+def using(pipe: Any, scheduler: Any, generators: list[torch.Generator]) -> Iterator[None]:
+    """Lend the pipeline a scheduler and silence its progress bar, then put both back.
+
+    Several pipelines never hand their generator to `step`, which would leave a stochastic sampler unseeded.
+    """
+    step = scheduler.step
+
+    @functools.wraps(step)
+    def seeded(output: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        if len(output) == len(generators) or type(scheduler).__module__.startswith("schedsampler"):
+            kwargs["generator"] = generators
+        return step(output, *args, **kwargs)
+
+    before, bar = pipe.scheduler, vars(pipe).get("_progress_bar_config")
+    try:
+        if "generator" in inspect.signature(step).parameters:
+            scheduler.step = seeded
+        pipe.scheduler, pipe._progress_bar_config = scheduler, {"disable": True}
+        yield
+    finally:
+        vars(scheduler).pop("step", None)
+        pipe.scheduler, pipe._progress_bar_config = before, bar
+        if bar is None:
+            del pipe._progress_bar_config
+
+
+def generators_for(seeds: Sequence[int]) -> list[torch.Generator]:
+    """On the CPU, so that a seed gives the same noise on every device."""
+    return [torch.Generator().manual_seed(seed) for seed in seeds]
+
+
+def generate(pipe: Any, scheduler: Any, steps: int, request: Request, indices: Sequence[int]) -> NDArray[np.uint8]:
+    """The images with these indices, as N x H x W x C."""
+    keywords = request.keywords(pipe, indices)
+    generators = generators_for([request.seed + i for i in indices])
+    with using(pipe, scheduler, generators), torch.inference_mode():
+        output = pipe(**keywords, generator=generators, num_inference_steps=steps, output_type="np")
+    return pixels_of(output, pipe)
+
+
+def pixels_of(output: Any, pipe: Any) -> NDArray[np.uint8]:
+    images = np.asarray(getattr(output, "images", ()))
+    if images.ndim != 4:
+        raise ValueError(f"{type(pipe).__name__} does not return still images, which this needs.")
+    if not np.isfinite(images).all():
+        raise FloatingPointError("The pipeline returned values that are not finite; half precision may be the cause.")
+    return (images.clip(0, 1) * 255).round().astype(np.uint8)
+
+
+def timesteps_of(scheduler: Any, steps: int) -> list[float]:
+    """One timestep for each network call; Heun's method, for one, has two a step. A dynamic shift is taken as e."""
+    dynamic = {"mu": 1.0} if scheduler.config.get("use_dynamic_shifting") else {}
+    scheduler.set_timesteps(steps, **dynamic)
+    return [round(t, 2) for t in scheduler.timesteps.tolist()]

@@ -1,0 +1,60 @@
+"""Load a pipeline onto the fast path."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from diffusers import DiffusionPipeline
+
+import schedsampler.scheduler  # noqa: F401  a saved pipeline may name our scheduler
+from schedsampler.files import digest
+from schedsampler.processes import Team
+from schedsampler.sampling.unconditional import UnconditionalPipeline
+
+EXACT = "exact"
+
+
+def load_pipeline(
+    model: str, team: Team | None = None, *, half: bool = False, compile: bool = False, trust_remote_code: bool = False
+) -> Any:
+    """A pipeline from a hub name, a folder, or "exact" for the built-in model. Only safetensors weights are read."""
+    team = team or Team()
+    if model == EXACT:
+        from schedsampler.sampling.exact import exact_pipeline
+
+        return exact_pipeline().to(team.device)
+    if Path(model).exists() and not (Path(model) / "model_index.json").is_file():
+        raise FileNotFoundError(f"{model} is not a pipeline folder: it has no model_index.json.")
+    dtype = (torch.float16 if team.device.type != "cpu" else torch.bfloat16) if half else torch.float32
+    with team.leader_first():
+        try:
+            pipe = DiffusionPipeline.from_pretrained(
+                model, dtype=dtype, use_safetensors=True, trust_remote_code=trust_remote_code
+            )
+        except OSError as error:
+            raise OSError(f"Could not load the model {model!r} from a folder or the hub: {error}") from error
+    if type(pipe).__name__ in ("DDPMPipeline", "DDIMPipeline", "PNDMPipeline"):
+        pipe = UnconditionalPipeline(pipe.unet, pipe.scheduler)
+    pipe.to(team.device)
+    for network in denoisers(pipe):
+        if all(weight.ndim != 5 for weight in network.parameters()):  # 3-D convolutions have no such layout
+            network.to(memory_format=torch.channels_last)
+        if compile:
+            network.compile()
+    return pipe
+
+
+def denoisers(pipe: Any) -> list[torch.nn.Module]:
+    networks = (getattr(pipe, name, None) for name in ("unet", "transformer", "transformer_2"))
+    return [network for network in networks if isinstance(network, torch.nn.Module)]
+
+
+def needs_integer_timesteps(pipe: Any) -> bool:
+    return any(getattr(net, "config", {}).get("time_embedding_type") == "learned" for net in denoisers(pipe))
+
+
+def fingerprint(pipe: Any) -> str:
+    """Tells models apart by a few values of every weight, wherever they were loaded from."""
+    networks = (part for _, part in sorted(pipe.components.items()) if isinstance(part, torch.nn.Module))
+    weights = (weight.flatten() for network in networks for weight in network.state_dict().values())
+    return digest(*(w[:: max(1, len(w) // 16)].float().cpu().numpy() for w in weights if not w.is_meta))[:16]
