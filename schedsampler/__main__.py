@@ -1,0 +1,3 @@
+from schedsampler.cli import main
+
+main()

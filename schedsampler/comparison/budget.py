@@ -1,0 +1,28 @@
+"""The parts of a real model's error that can be told apart, for the default scheduler."""
+
+from schedsampler.comparison.study import TO_DATA, Study
+from schedsampler.evaluation.statistics import Estimate
+from schedsampler.sampling.samplers import CONVERGED, parse_sampler
+from schedsampler.solvers.grid import default_horizon
+
+
+def error_budget(study: Study, functional: str, calls: int) -> dict[str, Estimate]:
+    """Distances along the chain: real data, the converged run, the same from the default's horizon, the default.
+
+    They are lengths of vectors, so they need not add up to the total. More steps shrink only the discretisation and,
+    since the default horizon grows with the step count, the horizon.
+    """
+    converged, shortened = (
+        study.run(parse_sampler(name, study.pipe), study.converged_calls)
+        for name in (CONVERGED, f"{CONVERGED}:horizon={default_horizon(calls):.6f}")
+    )
+    default = study.run(parse_sampler("optimal", study.pipe), calls)
+    total = default.errors[functional + TO_DATA]
+    noise = total.detectable
+    return {
+        "total": total,
+        "the model's own error": converged.errors[functional + TO_DATA],
+        "horizon": study.between(shortened, converged, functional),
+        "discretisation": study.between(default, shortened, functional),
+        "sampling noise": Estimate(noise, noise, noise, noise),
+    }

@@ -1,0 +1,1 @@
+"""Results as tables, figures and a page. Nothing here measures anything."""
