@@ -1,6 +1,7 @@
 """`OptimalScheduler`: the schedules and solvers behind diffusers' scheduler interface."""
 
 import inspect
+import json
 import os
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -134,7 +135,7 @@ class OptimalScheduler(SchedulerMixin, ConfigMixin):
             )
         known = inspect.signature(cls).parameters.keys()
         source = resolve(config)
-        for key in options.keys() - source.keys():
+        for key in options:
             one_of("option", key, known)
         source.update(options)
         scheduler = cls(**{key: value for key, value in source.items() if key in known})
@@ -159,6 +160,10 @@ class OptimalScheduler(SchedulerMixin, ConfigMixin):
         """Write the config, and beside it the calibration if there is one."""
         keep_calibration(Path(save_directory), self.calibration)
         super().save_pretrained(os.fspath(save_directory), push_to_hub=push_to_hub, **kwargs)
+
+    @classmethod
+    def _dict_from_json_file(cls, json_file: str | os.PathLike[str], **_: Any) -> dict[str, Any]:
+        return json.loads(Path(json_file).read_bytes())  # diffusers' own reader rejects a byte-order mark
 
     def to_json_file(self, json_file_path: str | os.PathLike[str]) -> None:
         write_bytes(Path(json_file_path), self.to_json_string().encode())
@@ -332,11 +337,6 @@ def _without_variance(output: Tensor, sample: Tensor) -> Tensor:
 
 
 def _noise(like: Tensor, generator: Any) -> Tensor:
-    if not isinstance(generator, list) or len(generator) == 1:
-        return randn_tensor(like.shape, generator=generator, device=like.device, dtype=like.dtype)
-    # DiT steps a batch that is doubled for guidance.
-    copies, rest = divmod(len(like), len(generator))
-    if rest:
+    if isinstance(generator, list) and len(generator) not in (1, len(like)):
         raise ValueError(f"Got {len(generator)} generators for a batch of {len(like)}.")
-    shape = (len(generator), *like.shape[1:])
-    return torch.cat([randn_tensor(shape, generator=generator, device=like.device, dtype=like.dtype)] * copies)
+    return randn_tensor(like.shape, generator=generator, device=like.device, dtype=like.dtype)

@@ -124,8 +124,8 @@ class _Job:
             self._begin(tap, reference.colours)
             truth = finals(self._tap(**converged), calls)
             for steps in self.counts:
-                path = reference.choose(steps)
-                table = blank_table(reference, path)
+                path, told = reference.choose(steps)
+                table = blank_table(reference, path, told)
                 fit_weights(driver, self._tap(table), table, reference, path, images)
                 errors = (float((finals(self._tap(t), steps) - truth).square().mean().sqrt()) for t in (table, None))
                 self._conclude(table, "RMSE to the converged run", len(fresh), *errors)

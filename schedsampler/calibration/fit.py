@@ -15,9 +15,9 @@ from schedsampler.calibration.regression import cross_validated
 from schedsampler.calibration.step import TERMS, CalibratedSolver, Table
 
 
-def blank_table(reference: Reference, path: list[int]) -> Table:
+def blank_table(reference: Reference, path: list[int], told: Tensor) -> Table:
     weights = torch.zeros(len(path) - 1, TERMS, len(reference.colours), BANDS)
-    return Table(reference.grid[path], reference.told(path), weights)
+    return Table(reference.grid[path], told, weights)
 
 
 def fit_weights(driver: Driver, tap: Tap, table: Table, reference: Reference, path: list[int], images: int) -> None:

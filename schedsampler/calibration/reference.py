@@ -9,17 +9,17 @@ from torch import Tensor
 from schedsampler.calibration.bands import Bands, channel_products
 from schedsampler.calibration.driving import Driver, Tap
 
-_DETAIL = 0.25
-"""Each band's error is weighted by its power to minus this. At 0, the plain squared error, fine detail is neglected."""
+_DETAIL = 1.25
+"""Each band's error is weighted by its power to minus this over K, at most 1/4. Few calls neglect fine detail first."""
 
 _PRUDENCE = 0.01
 """The weight of a step's error without any fit. It keeps calls where the few fitting images happened to need none."""
 
-_STILL_NOISE = 0.012
-"""A level can be the first if the reference has moved no further than this from the initial noise."""
+_STILL_NOISE = 0.027
+"""A level can be the first of K if the reference has moved no further from the initial noise than this over root K."""
 
-_CANDOUR = 0.8
-"""How much of the detail that a step cannot predict is made up for by telling the network of less noise."""
+_CANDOUR = 4.0
+"""This over K, at most 0.8, is the share of unpredicted detail that is made up for by telling of less noise."""
 
 
 class Reference:
@@ -41,9 +41,9 @@ class Reference:
         self._gram = driver.team.total(gram).flatten(0, 1)[sizes > 0] / (images * finals[0].numel())
         if not self._gram.isfinite().all():
             raise FloatingPointError("The model gave values that are not finite. Half precision can cause this.")
-        self._cost, self._unpredicted = self._step_costs(sizes[sizes > 0])
+        self._sizes = sizes[sizes > 0]
 
-    def _step_costs(self, sizes: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    def _step_costs(self, steps: int) -> tuple[np.ndarray, np.ndarray]:
         """[p, i, j] for the step from level i to level j after a call at p; p = i marks a first step.
 
         A step's error is the residual of a linear fit from the sample and the last two estimates. Its cost is that
@@ -52,7 +52,7 @@ class Reference:
         n, gram = self.calls, self._gram
         targets = [*range(n), 2 * n]
         power = gram.diagonal(dim1=1, dim2=2)[:, targets].clamp(min=1e-30)
-        reach = power[:, -1:] / power * (power[:, -1:] / sizes[:, None]) ** -_DETAIL
+        reach = power[:, -1:] / power * (power[:, -1:] / self._sizes[:, None]) ** -min(_DETAIL / steps, 0.25)
         cost, unpredicted = torch.zeros(2, n, n, n + 1, dtype=torch.float64)
         a, b = self.model.scales(self.grid)
         for i in range(n):
@@ -65,19 +65,19 @@ class Reference:
             unfitted = power[:, None] + (plain * (inner[:, :1] @ plain - 2 * outer[:, :1])).sum(2)
             cost[: i + 1, i] = ((left + _PRUDENCE * unfitted) * reach[:, None]).sum(0)
             unpredicted[: i + 1, i] = left.sum(0)
-        total = gram.sum(0)
-        moved = (total.diagonal()[:n] - 2 * total[0, :n] + total[0, 0]).clamp(min=0).sqrt()
         for i in range(n):
-            cost[i, i, :] += math.inf if i and (moved[i] > _STILL_NOISE or self.model.starts_at_pure_noise) else 0
             cost[:, i, : i + 1] = math.inf
             cost[i + 1 :, i] = math.inf
         return cost.numpy(), unpredicted.numpy()
 
-    def choose(self, steps: int) -> list[int]:
-        """The cheapest levels for these calls, then the final image: dynamic programming over pairs of levels."""
-        n = self.calls
-        best = np.stack([self._cost[i, i] for i in range(n)])  # [i, j]: the cheapest way to have stepped from i to j
-        later = self._cost + np.where(np.eye(n, dtype=bool), np.inf, 0)[..., None]
+    def choose(self, steps: int) -> tuple[list[int], Tensor]:
+        """The cheapest path through the levels, by dynamic programming over pairs, and what to tell the network."""
+        cost, unpredicted = self._step_costs(steps)
+        n, total = self.calls, self._gram.sum(0)
+        moved = (total.diagonal()[:n] - 2 * total[0, :n] + total[0, 0]).numpy()
+        best = np.stack([cost[i, i] for i in range(n)])  # [i, j]: the cheapest way to have stepped from i to j
+        best[1:][(moved[1:] > _STILL_NOISE**2 / steps) | self.model.starts_at_pure_noise] = np.inf
+        later = cost + np.where(np.eye(n, dtype=bool), np.inf, 0)[..., None]
         choices = []
         for _ in range(steps - 1):
             totals = best[:, :n, None] + later
@@ -86,15 +86,17 @@ class Reference:
         path = [int(best[:, n].argmin()), n]
         for choice in reversed(choices):
             path.insert(0, int(choice[path[0], path[1]]))
-        return path
+        return path, self._told(path, unpredicted)
 
-    def told(self, path: list[int]) -> Tensor:
+    def _told(self, path: list[int], unpredicted: np.ndarray) -> Tensor:
         """The levels to tell the network.
 
         A fitted step leaves out the detail that it cannot predict. Told of slightly less noise, the network takes
         more of its input for detail, and puts that much back.
         """
         sigmas = self.grid[path[:-1]]
-        missing = [0.0] + [self._unpredicted[path[max(k - 1, 0)], path[k], path[k + 1]] for k in range(len(path) - 2)]
+        missing = [0.0] + [unpredicted[path[max(k - 1, 0)], path[k], path[k + 1]] for k in range(len(path) - 2)]
         share = (torch.tensor(missing).sqrt() / self.model.scales(sigmas)[1]).clamp(max=0.1)
-        return (sigmas * torch.exp(-_CANDOUR * share)).maximum(sigmas.clamp(max=self.model.sigmas[0]))
+        return (sigmas * torch.exp(-min(_CANDOUR / len(sigmas), 0.8) * share)).maximum(
+            sigmas.clamp(max=self.model.sigmas[0])
+        )

@@ -24,6 +24,7 @@ def calibrated_sampler(
     team: Team,
     folder: Path | None = None,
     *,
+    name: str = CALIBRATED,
     reference: Path | None = None,
     images: int | None = None,
     batch_size: int | None = None,
@@ -49,4 +50,4 @@ def calibrated_sampler(
             write_bytes(folder / "grid.png", png(grids(curves)))
             scheduler.save_pretrained(folder)
         team.wait()
-    return saved_sampler(folder, CALIBRATED, pipe)
+    return saved_sampler(folder, name, pipe)

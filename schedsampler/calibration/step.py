@@ -4,8 +4,8 @@ With r = x / a - D the noise that the network saw, and dD the change in D since 
 
     D, the last three dD, a constant, r, and r gated by the local contrast of D and of dD.
 
-A plain weight on r would copy noise into flat areas, where it shows as grain. So above the lowest bands r enters only
-through its gates, which shut where there is no detail.
+Over long steps a plain weight on r would copy noise into flat areas, where it shows as grain. So with few calls r
+enters the higher bands only through its gates, which shut where there is no detail. With more, plain r does better.
 """
 
 from collections.abc import Sequence
@@ -22,6 +22,7 @@ from schedsampler.solvers.tables import HISTORY, build_table
 
 TERMS = HISTORY + 4
 _LOW_BANDS = 4
+_FEW_CALLS = 7
 
 
 @dataclass
@@ -57,12 +58,13 @@ class CalibratedSolver:
         terms[0], terms[-4], terms[-3] = estimate, 1.0, noise
         for lag in range(1, len(history)):
             terms[lag] = history[lag - 1] - history[lag]
-        if index and estimate.shape[-1] > 1:
+        gated = index and estimate.shape[-1] > 1 and len(self.weights) <= _FEW_CALLS
+        if gated:
             detail = torch.stack([estimate - _blurred(estimate), terms[1]])
             contrast = _blurred(detail.square().mean(2, keepdim=True)).sqrt()
             terms[-2:] = noise * (contrast / (contrast + 2 * b / max(a, 1 / PURE_NOISE)))
         modes = self.bands.forward(terms)
-        if index and estimate.shape[-1] > 1:
+        if gated:
             modes[-3] *= self._ungated
             modes[-2:] *= 1 - self._ungated
         return apply_row(self._first_order[index], x, estimates), modes

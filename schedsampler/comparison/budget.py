@@ -1,5 +1,6 @@
 """The parts of a real model's error that can be told apart, for the default scheduler."""
 
+from schedsampler.adapter.config import bounds_of
 from schedsampler.comparison.study import TO_DATA, Study
 from schedsampler.evaluation.statistics import Estimate
 from schedsampler.sampling.samplers import CONVERGED, parse_sampler
@@ -12,9 +13,10 @@ def error_budget(study: Study, functional: str, calls: int) -> dict[str, Estimat
     They are lengths of vectors, so they need not add up to the total. More steps shrink only the discretisation and,
     since the default horizon grows with the step count, the horizon.
     """
+    horizon = default_horizon(calls, pixels=bounds_of(parse_sampler("optimal", study.pipe).build().config) is not None)
     converged, shortened = (
         study.run(parse_sampler(name, study.pipe), study.converged_calls)
-        for name in (CONVERGED, f"{CONVERGED}:horizon={default_horizon(calls):.6f}")
+        for name in (CONVERGED, f"{CONVERGED}:horizon={horizon:.6f}")
     )
     default = study.run(parse_sampler("optimal", study.pipe), calls)
     total = default.errors[functional + TO_DATA]

@@ -29,11 +29,16 @@ class Saving:
         return f"{self.bound} {self.ratio:.2f} [{self.low:.2f}, {self.high:.2f}]".strip()
 
 
+def difference(first: Run, second: Run, error: str) -> tuple[float, float, float]:
+    """The first run's error less the second's, with its 95% interval. Sharing noise makes that narrow."""
+    own, other = (run.replicates[error].sign() * run.replicates[error].abs().sqrt() for run in (first, second))
+    low, high = np.quantile((own - other).numpy(), [0.025, 0.975]).tolist()
+    return first.errors[error].error - second.errors[error].error, low, high
+
+
 def tied(first: Run, second: Run, error: str) -> bool:
-    """Whether the 95% interval of the two runs' difference holds 0. Sharing noise makes it narrow."""
-    difference = first.replicates[error] - second.replicates[error]
-    low, high = difference.quantile(difference.new_tensor([0.025, 0.975]))
-    return bool(low <= 0 <= high)
+    _, low, high = difference(first, second, error)
+    return low <= 0 <= high
 
 
 def call_saving(run: Run, stock: Sequence[Run], error: str) -> Saving | None:

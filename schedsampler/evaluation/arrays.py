@@ -64,7 +64,7 @@ def range_of(dtype: np.dtype[Any], low: float, high: float, stated: Range | None
     if dtype.kind == "b" or dtype == np.uint8:
         return 0, 1 if dtype.kind == "b" else 255
     if stated is not None:
-        margin = (stated[1] - stated[0]) / 2
+        margin = (stated[1] - stated[0]) / 4
         if stated[0] - margin <= low and high <= stated[1] + margin:
             return stated
         raise ValueError(f"{origin} has values from {low:.3g} to {high:.3g}, far outside the value range {stated}.")

@@ -23,8 +23,8 @@ def using(pipe: Any, scheduler: Any, generators: list[torch.Generator]) -> Itera
 
     @functools.wraps(step)
     def seeded(output: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-        if len(output) == len(generators) or type(scheduler).__module__.startswith("schedsampler"):
-            kwargs["generator"] = generators
+        # DiT steps a batch that is doubled for guidance, and then drops the second half.
+        kwargs["generator"] = generators + [torch.Generator()] * (len(output) - len(generators))
         return step(output, *args, **kwargs)
 
     before, bar = pipe.scheduler, vars(pipe).get("_progress_bar_config")

@@ -26,9 +26,11 @@ class UnconditionalPipeline(DDPMPipeline):
         seeded = {"generator": generator} if "generator" in inspect.signature(scheduler.step).parameters else {}
         learns_variance = scheduler.config.get("variance_type") in ("learned", "learned_range")
         keeps_variance = learns_variance and "variance_type" in inspect.signature(type(scheduler)).parameters
-        x = randn_tensor(shape, generator=generator, device=device, dtype=torch.float32) * scheduler.init_noise_sigma
+        x = randn_tensor(shape, generator=generator, device=device, dtype=torch.float32)
+        x = x * getattr(scheduler, "init_noise_sigma", 1.0)  # flow schedulers have neither hook
+        scale = getattr(scheduler, "scale_model_input", lambda x, t: x)
         for t in self.progress_bar(scheduler.timesteps):
-            output = unet(scheduler.scale_model_input(x, t).to(unet.dtype), t).sample.float()
+            output = unet(scale(x, t).to(unet.dtype), t).sample.float()
             x = scheduler.step(output if keeps_variance else output[:, : shape[1]], t, x, **seeded).prev_sample
         images = (x / 2 + 0.5).clamp(0, 1)
         if output_type != "pt":

@@ -11,12 +11,13 @@ from schedsampler.schedules import Schedule, g_of, interpolate, sigma_of
 from schedsampler.solvers.levels import Levels
 
 
-def default_horizon(calls: int) -> float:
+def default_horizon(calls: int, pixels: bool) -> float:
     """T' = ln 2K, which puts the optimal schedule's calls at a = (k + 1/2) / K.
 
-    A longer horizon makes the first step a leap, on an estimate whose error is multiplied by sigma.
+    A longer horizon makes the first step a leap, on an estimate whose error is multiplied by sigma. Past 10
+    calls latents get one all the same, because guidance moves their mean far enough for a short horizon to show.
     """
-    return math.log(2 * calls)
+    return math.log(calls * (2 if pixels else max(2, calls / 5)))
 
 
 def early_stop(calls: int, pixels: bool) -> float:
@@ -42,7 +43,7 @@ def build_grid(
     """
     levels = model.g
     if horizon is None:
-        horizon = math.inf if schedule.needs_levels else default_horizon(calls)
+        horizon = math.inf if schedule.needs_levels else default_horizon(calls, pixels)
     horizon = min(horizon, float(levels[-1]))
 
     def sigma_at(t: Tensor) -> Tensor:
@@ -63,19 +64,20 @@ def build_grid(
 
 
 def _down_to(stop: float, sigma_at: Callable[[Tensor], Tensor], calls: int) -> Tensor:
+    """Even spacing comes no closer to t = 0 than half a step. Below that, a fifth of the calls form a tail."""
     dense = _ramp(0, 1, 1025) ** 2
     t_stop = float(interpolate(g_of(stop), g_of(sigma_at(dense)), dense))
-    for tail in range(int(calls / 5 + 0.3) + 1):
-        # Even spacing comes no closer to t = 0 than half a step. A tail covers what is left, with up to a fifth of
-        # the calls, but no more of them than it takes to match the step before it.
-        half_step = 1 / (2 * (calls - tail) - 1)
-        if t_stop >= half_step:
-            return sigma_at(_ramp(1, t_stop, calls))
-        before, last = sigma_at(dense.new_tensor([min(1, 3 * half_step), half_step])).tolist()
-        if math.log(last / stop) <= max(tail, 0.5) * math.log(before / last):
-            break
-    body = sigma_at(_ramp(1, half_step, calls - tail))
-    return torch.cat([body, last * (stop / last) ** _ramp(0, 1, tail + 1)[1:]])
+    tail = 0 if t_stop >= 1 / (2 * calls - 1) else int(calls / 5 + 0.3)
+    even = calls - tail
+    end = max(t_stop, 1 / (2 * even - 1))
+    if not tail:
+        return sigma_at(_ramp(1, end, even))
+    # The tail takes over as soon as its steps in log sigma would be no longer than the schedule's own.
+    ends = end + (0.5 - end) * _ramp(0, 1, 257) ** 2
+    last, before = sigma_at(ends), sigma_at(ends + (1 - ends) / (even - 1))
+    joint = int(((before / last).log() <= (last / stop).log() / tail).int().argmax())
+    body = sigma_at(_ramp(1, float(ends[joint]), even))
+    return torch.cat([body, body[-1] * (stop / body[-1]) ** _ramp(0, 1, tail + 1)[1:]])
 
 
 def _ramp(first: float, last: float, count: int) -> Tensor:

@@ -26,6 +26,9 @@ HISTORY = 4
 _LONG_STEP = 0.45
 """Over a longer step in log sigma, a parabola extrapolates worse than a line."""
 
+_FINEST_LATENT = 0.22
+"""A latent has little detail below this sigma, so its D levels off there, and a long step must not extrapolate on."""
+
 _MOST_LEAN = 0.7
 """Extrapolating the last estimate further than this adds more grain than detail."""
 
@@ -82,25 +85,26 @@ def _multistep(order: int, grid: Tensor, model: Levels, alpha: float, pixels: bo
             estimates[:2] = 1 + lean, -lean
         else:
             if len(past) > 1:
-                corrected = _integrals(sigma[i - 1], sigma[i], past, alpha)
+                corrected = _integrals(sigma[i - 1], sigma[i], past, alpha, pixels)
                 estimates[: len(corrected)] += weight * a[i] * corrected
                 estimates[1 : len(predicted) + 1] -= weight * a[i] * predicted
-            predicted = _integrals(sigma[i], sigma[i + 1], past, alpha)
+            predicted = _integrals(sigma[i], sigma[i + 1], past, alpha, pixels)
             estimates[: len(predicted)] += a[i + 1] * predicted
         rows.append(Row(weight, tuple(np.trim_zeros(estimates, "b").tolist()), b[i + 1] * math.sqrt(1 - kept**2)))
     return rows
 
 
-def _integrals(high: float, low: float, past: list[float], alpha: float) -> NDArray[np.float64]:
+def _integrals(high: float, low: float, past: list[float], alpha: float, pixels: bool) -> NDArray[np.float64]:
     """The integral, dr over one step, of each Lagrange polynomial through the levels `past`."""
     power = 1 + alpha**2
     length = min(math.log(high / low), 20 / power)  # beyond this r is below 1e-8
+    finest = 0.0
     if math.log(high / low) > _LONG_STEP:
-        past = past[:2]
+        past, finest = past[:2], 0.0 if pixels else _FINEST_LATENT
     log_ratio = length * (_NODES + 1) / 2
     measure = _NODE_WEIGHTS * np.exp(-power * log_ratio)
     measure *= (1 - (low / high) ** power) / measure.sum()
-    knots, points = _coordinate(np.array(past)), _coordinate(low * np.exp(log_ratio))
+    knots, points = (_coordinate(np.hypot(sigma, finest)) for sigma in (past, low * np.exp(log_ratio)))
     moments = measure @ np.vander(points - knots[0], len(past))
     return np.linalg.solve(np.vander(knots - knots[0]).T, moments).astype(np.float64)
 

@@ -1,7 +1,7 @@
 """Functionals with bounded derivatives, as the paper asks.
 
 Bounds are on G = <u, phi> with |u| = 1, as a function of the image, with images measured by their root mean square.
-None of them depends on the number of pixels.
+Those of `moments` and `fourier` do not depend on the number of pixels.
 """
 
 import math
@@ -23,7 +23,7 @@ _SCALES = ((1, 8.0), (4, 6.0), (16, 6.0))
 def moments(images: Tensor) -> Tensor:
     """Colour and contrast: the mean m of each channel, the products of those means, and the pixels' covariance.
 
-    The products make it see the spread of colour between images. |G'| <= 2 and |G''| <= 2 on [0, 1].
+    The products make it see the spread of colour between images. |G'| <= 4.5 and |G''| <= 11 on [0, 1].
     """
     pixels = 2 * _colour(images, "moments").flatten(2) - 1
     mean = pixels.mean(2, keepdim=True)
@@ -36,9 +36,8 @@ def moments(images: Tensor) -> Tensor:
 def spectrum(images: Tensor) -> Tensor:
     """Log power in 8 bands of spatial frequency, evenly spaced in log frequency: blur lowers it and grain raises it.
 
-    A band's power P is its share of the mean square, floored by f = POWER_FLOOR times its share s of the frequencies.
-    With s the smallest share, |G'| <= 1 / sqrt(8 f s) and |G''| <= 2 / (sqrt(8) f s). These two do grow with the
-    image's size, through s: a logarithm is steep where there is little power.
+    With f = POWER_FLOOR and s the smallest band's share of the frequencies, |G'| <= 1 / sqrt(f s) and
+    |G''| <= 2 / (f s). A logarithm is steep where there is little power, and s falls as the image grows.
     """
     height, width = _colour(images, "spectrum").shape[2:]
     power = torch.view_as_real(torch.fft.rfft2(images, norm="ortho")).square().sum(-1).mean(1)

@@ -1,0 +1,205 @@
+"""Calibration on exact mixtures, where the truth is cheap."""
+
+import warnings
+
+import diffusers as d
+import pytest
+import torch
+
+from schedsampler import OptimalScheduler, calibrate, evaluate
+from schedsampler.calibration.use import UncalibratedRunWarning
+from schedsampler.sampling.exact import exact_pipeline
+from schedsampler.sampling.request import FITTING_SEEDS
+from schedsampler.sampling.samplers import parse_sampler
+from tests.helpers import SD, loop, randn, ready, rmse
+
+NOISE = randn(64, 4, 8, 8, seed=3, dtype=torch.float32)
+MODELS = {
+    "epsilon": lambda: d.DDIMScheduler(**SD, clip_sample=False),
+    "zero snr": lambda: d.DDIMScheduler(
+        **SD, clip_sample=False, prediction_type="v_prediction", rescale_betas_zero_snr=True
+    ),
+    "flow": lambda: d.FlowMatchEulerDiscreteScheduler(shift=3.0),
+}
+
+
+def latent_pipeline(model="epsilon", **options):
+    mixture = {"sample_size": 8, "in_channels": 4, "floor": 0.05, "spread": 1.0, "guidance": 3.0}
+    return exact_pipeline(MODELS[model](), **(mixture | options))
+
+
+def sample(pipe, scheduler, steps, noise=NOISE, **options):
+    return loop(ready(scheduler, steps), noise, lambda x, t: pipe.unet(x, t).sample, **options)
+
+
+def error(pipe, scheduler, steps):
+    return rmse(sample(pipe, scheduler, steps), sample(pipe, parse_sampler("converged", pipe).build(), 100))
+
+
+def count_calls(pipe):
+    calls = []
+    pipe.unet.register_forward_pre_hook(lambda _, inputs: calls.append(len(inputs[0])))
+    return calls
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    pipe = latent_pipeline()
+    return pipe, calibrate(pipe, steps=[5, 10], progress=False)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_five_calls_beat_unipc_at_ten_on_fresh_seeds(model):
+    pipe = latent_pipeline(model)
+    scheduler = calibrate(pipe, steps=5, progress=False)
+    assert type(scheduler) is OptimalScheduler
+    stock = parse_sampler("unipc:timestep_spacing=linspace", pipe).build()
+    assert error(pipe, scheduler, 5) < error(pipe, stock, 10)
+
+
+def test_one_gaussian_is_fitted_almost_exactly():
+    """With a flat spectrum every mode has the same affine map, which the terms can express."""
+    pipe = latent_pipeline(components=1, slope=0.0, guidance=1.0)
+    assert error(pipe, calibrate(pipe, steps=3, progress=False), 3) < 0.01
+
+
+@pytest.mark.parametrize("steps", [5, 10])
+def test_default_stays_within_its_budget_in_one_batch(steps):
+    pipe = latent_pipeline()
+    calls = count_calls(pipe)
+    check = calibrate(pipe, steps=steps, progress=False).calibration.checks[steps]
+    checking = check.images * (40 + 2 * steps)
+    assert checking <= 500
+    assert sum(calls) - checking <= 1000
+    assert len(calls) == 2 * 40 + 3 * steps
+
+
+def test_one_reference_serves_every_count():
+    pipe = latent_pipeline()
+    calls = count_calls(pipe)
+    calibrate(pipe, steps=[3, 4, 5], progress=False)
+    assert len(calls) == 2 * 40 + 3 * 12
+
+
+def test_one_image_at_a_time_gives_the_same_scheduler():
+    pipe = latent_pipeline()
+    whole = calibrate(pipe, steps=4, images=6, progress=False)
+
+    def tight_memory(_, inputs):
+        if len(inputs[0]) > 1:
+            raise torch.OutOfMemoryError
+
+    hook = pipe.unet.register_forward_pre_hook(tight_memory)
+    single = calibrate(pipe, steps=4, images=6, progress=False)
+    hook.remove()
+    assert rmse(sample(pipe, single, 4), sample(pipe, whole, 4)) < 1e-3
+
+
+def test_check_uses_seeds_that_were_not_fitted_on_and_is_reported(capsys, monkeypatch):
+    seeds = []
+    monkeypatch.setattr(
+        "schedsampler.calibration.driving.generators_for",
+        lambda some: seeds.append(set(some)) or [torch.Generator().manual_seed(seed) for seed in some],
+    )
+    check = calibrate(latent_pipeline(), steps=5).calibration.checks[5]
+    reference, truth, fit, calibrated, uncalibrated = seeds
+    assert reference == fit
+    assert truth == calibrated == uncalibrated
+    assert not fit & truth
+    assert min(fit) >= FITTING_SEEDS
+    assert check.calibrated < check.uncalibrated
+    assert f"{check.calibrated:.3g} calibrated and {check.uncalibrated:.3g} uncalibrated" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("weight", [0.5, float("nan")])
+def test_a_bad_fit_is_never_returned(monkeypatch, weight):
+    monkeypatch.setattr("schedsampler.calibration.fit.cross_validated", lambda grams: torch.full((4, 12, 8), weight))
+    pipe = latent_pipeline()
+    scheduler = calibrate(pipe, steps=5, progress=False)
+    assert not scheduler.calibration.checks[5].kept
+    assert torch.equal(sample(pipe, scheduler, 5), sample(pipe, OptimalScheduler.from_config(pipe.scheduler.config), 5))
+
+
+def test_interruption_leaves_the_pipeline_as_it_was():
+    pipe = latent_pipeline()
+    scheduler, before, calls = pipe.scheduler, (dict(pipe.config), set(vars(pipe))), count_calls(pipe)
+
+    def interrupt(*_):
+        if len(calls) == 82:
+            raise KeyboardInterrupt
+
+    pipe.unet.register_forward_pre_hook(interrupt)
+    state = torch.get_rng_state()
+    with pytest.raises(KeyboardInterrupt):
+        calibrate(pipe, steps=5)
+    assert pipe.scheduler is scheduler
+    assert (dict(pipe.config), set(vars(pipe))) == before
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_real_images_pull_the_sampler_towards_them():
+    """The data have more contrast than the model learned, so copying the converged run would not help."""
+    pipe, truth = exact_pipeline(sample_size=8, spread=0.25), exact_pipeline(sample_size=8, spread=0.3)
+    converged = parse_sampler("converged", pipe).build()
+
+    def images(pipe, scheduler, steps, seed):
+        return (sample(pipe, scheduler, steps, randn(400, 3, 8, 8, seed=seed).float()) / 2 + 0.5).clamp(0, 1)
+
+    tuned = calibrate(
+        pipe, 5, reference=images(truth, converged, 30, 0), functionals=["moments"], images=64, progress=False
+    )
+    held_out = images(truth, converged, 30, 1)
+    ours, copy = (
+        evaluate(images(pipe, *run, 2), held_out, "spectrum")["spectrum"] for run in ((tuned, 5), (converged, 50))
+    )
+    assert ours.high < copy.low
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"steps": 0}, "steps must be"),
+        ({"steps": []}, "at least one step count"),
+        ({"steps": [5, 500]}, "from 1 to 50"),
+        ({"images": 1}, "images must be"),
+        ({"num_inference_steps": 5}, "sets num_inference_steps itself"),
+        ({"reference": torch.rand(3, 3, 8, 8)}, "at least 16 images"),
+    ],
+)
+def test_bad_arguments(options, message):
+    with pytest.raises(ValueError, match=message):
+        calibrate(latent_pipeline(), **options)
+
+
+def test_batch_size_and_precision_at_use_change_little(fitted):
+    pipe, scheduler = fitted
+    together = sample(pipe, scheduler, 5)
+    assert rmse(sample(pipe, scheduler, 5, NOISE[:1]), together[:1]) < 1e-4
+    assert rmse(sample(pipe, scheduler, 5, NOISE.half()).float(), together) < 0.01
+
+
+@pytest.mark.parametrize("guidance", [1.5, 5.0])
+def test_another_guidance_scale_still_gains(fitted, guidance):
+    pipe = latent_pipeline(guidance=guidance)
+    assert error(pipe, fitted[1], 5) < error(pipe, OptimalScheduler.from_config(pipe.scheduler.config), 5)
+
+
+@pytest.mark.parametrize(
+    ("steps", "size", "options", "reason"),
+    [(7, 8, {}, "7 steps"), (5, 12, {}, "shape"), (5, 8, {"start": 2}, "img2img"), (5, 8, {"eta": 1e-9}, "stochastic")],
+)
+def test_off_the_calibrated_path_the_ordinary_solver_runs_and_says_so_once(fitted, steps, size, options, reason):
+    pipe, scheduler = latent_pipeline(sample_size=size), fitted[1]
+    noise = randn(2, 4, size, size).float()
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        results = [sample(pipe, scheduler, steps, noise, **options) for _ in range(2)]
+    (warning,) = (w for w in said if w.category is UncalibratedRunWarning)
+    assert reason in str(warning.message)
+    ordinary = ready(OptimalScheduler.from_config(scheduler.config), sigmas=scheduler.sigmas)
+    assert rmse(results[1], loop(ordinary, noise, lambda x, t: pipe.unet(x, t).sample, **options)) < 1e-4
+
+
+def test_another_channel_count_is_an_error(fitted):
+    with pytest.raises(ValueError, match="for 4 channels, but the sample has 3"):
+        loop(ready(fitted[1], 5), randn(1, 3, 8, 8))

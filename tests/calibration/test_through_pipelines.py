@@ -1,0 +1,77 @@
+"""Calibration through real pipelines with tiny random weights: packed, video, guided and offloaded."""
+
+import diffusers as d
+import pytest
+import torch
+
+from schedsampler import OptimalScheduler, calibrate
+from schedsampler.calibration.use import UncalibratedRunWarning
+from schedsampler.sampling.samplers import parse_sampler
+from tests import tiny
+from tests.helpers import rmse
+
+
+def calibrated(name, steps=3):
+    pipe, arguments = getattr(tiny, name)()
+    tiny.call(pipe, arguments, 2)  # also puts the networks in evaluation mode
+    return pipe, arguments, calibrate(pipe, steps, images=4, progress=False, **arguments)
+
+
+@pytest.mark.filterwarnings("error::schedsampler.calibration.use.UncalibratedRunWarning")
+@pytest.mark.parametrize("name", ["dit", "sd_with_text", "controlnet", "sdxl", "sd3", "flux", "wan"])
+def test_calibrated_pipeline_is_closer_to_its_converged_run(name):
+    pipe, arguments, scheduler = calibrated(name)
+    results = []
+    for pipe.scheduler, steps in [
+        (parse_sampler("converged", pipe).build(), 40),
+        (OptimalScheduler.from_config(scheduler.config), 3),
+        (scheduler, 3),
+    ]:
+        results.append(tiny.call(pipe, arguments, steps))
+    assert rmse(results[2], results[0]) < rmse(results[1], results[0])
+
+
+def test_prompts_are_taken_in_turn_with_their_negatives():
+    pipe, _ = tiny.sd_with_text()
+    seen, encode = [], pipe.encode_prompt
+    pipe.encode_prompt = lambda prompt, *args, **kwargs: (
+        seen.append((prompt, args[3])) or encode(prompt, *args, **kwargs)
+    )
+    calibrate(pipe, 2, images=3, prompt=["a", "b"], negative_prompt="x", progress=False)
+    assert seen[0] == (["a", "b", "a"], ["x"] * 3)
+    with pytest.raises(ValueError, match="needs `prompt`"):
+        calibrate(pipe, 2)
+
+
+def test_offloaded_weights_need_no_special_code():
+    pipe, arguments, plain = calibrated("sd")
+    pipe.enable_sequential_cpu_offload(device="cpu")
+    offloaded = calibrate(pipe, 3, images=4, progress=False, **arguments)
+    assert torch.allclose(offloaded.calibration.tables[3].weights, plain.calibration.tables[3].weights, atol=1e-3)
+
+
+def test_inpainting_and_img2img_use_the_ordinary_solver():
+    _, _, scheduler = calibrated("sd", 5)
+    for name, reason in (("sd_inpaint", "inpainting"), ("sd_img2img", "img2img")):
+        pipe, arguments = getattr(tiny, name)()
+        pipe.scheduler = scheduler
+        with pytest.warns(UncalibratedRunWarning, match=reason):
+            assert tiny.call(pipe, arguments).isfinite().all()
+        with pytest.raises(ValueError, match="from pure noise"):
+            calibrate(pipe, 5, progress=False, **arguments)
+
+
+def test_flux_at_another_resolution_equals_the_default():
+    pipe, arguments, pipe.scheduler = calibrated("flux")
+    with pytest.warns(UncalibratedRunWarning, match="another resolution"):
+        result = tiny.call(pipe, arguments, 3, height=48)
+    pipe.scheduler = OptimalScheduler.from_config(pipe.scheduler.config)
+    assert torch.equal(result, tiny.call(pipe, arguments, 3, height=48))
+
+
+def test_calibration_travels_inside_a_saved_pipeline():
+    pipe, arguments, pipe.scheduler = calibrated("sd_with_text")
+    pipe.save_pretrained("saved")
+    loaded = d.DiffusionPipeline.from_pretrained("saved")
+    assert torch.equal(tiny.call(loaded, arguments, 3), tiny.call(pipe, arguments, 3))
+    assert loaded.scheduler.calibration.checks == pipe.scheduler.calibration.checks

@@ -1,0 +1,142 @@
+import html.parser
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from schedsampler import OptimalScheduler, evaluate
+from tests import tiny
+
+
+def images(folder):
+    return np.stack([np.asarray(Image.open(path)) for path in sorted(Path(folder).glob("0*.png"))])
+
+
+def test_sample_then_evaluate(cli):
+    assert "contact-sheet.png" in cli("sample", "exact", "-n", 9, "-k", 3, "-o", "few steps")
+    cli("sample", "exact", "-n", 9, "-k", 30, "-s", "converged", "-o", "many")
+    sheet = np.asarray(Image.open("many/contact-sheet.png"))
+    assert np.array_equal(sheet[:96:6, 98:194:6], images("many")[1])
+    printed = cli("evaluate", "few steps", "many", "--paired", "--fid-kid", "--json", "result.json")
+    expected = evaluate(images("few steps"), images("many"), paired=True)["spectrum"]
+    stored = json.loads(Path("result.json").read_text())
+    assert (stored["format"], stored["samples"]) == (1, 9)
+    assert stored["estimates"]["spectrum"] == pytest.approx(vars(expected))
+    assert str(expected) in printed
+
+
+def test_calibrate_then_sample_and_compare_with_it(cli):
+    assert "from_pretrained('fit')" in cli("calibrate", "exact", "-k", "4", "-o", "fit")
+    assert Image.open("fit/grid.png").width > 500
+    assert list(OptimalScheduler.from_pretrained("fit").calibration.tables) == [4]
+    cli("sample", "exact", "-s", "fit", "-k", 4, "-n", 8, "-o", "images")
+    cli("compare", "exact", "-s", "fit", "-s", "optimal", "-k", 4, "-n", 8, "-o", "study")
+    runs = {run["sampler"]: run for run in json.loads(Path("study/comparison.json").read_text())["runs"]}
+    assert np.array_equal(images("images"), images(Path("study", runs["fit"]["folder"])))
+    assert runs["fit"]["errors"]["rmse"]["error"] < runs["optimal"]["errors"]["rmse"]["error"]
+    with pytest.raises(RuntimeError, match="different run"):
+        cli("calibrate", "exact", "-k", "5", "-o", "fit")
+
+
+def test_default_compare_includes_calibration_and_savings(cli):
+    printed = cli("compare", "exact", "-k", "4,10", "-o", "study")
+    stored = json.loads(Path("study/comparison.json").read_text())
+    first = next(run for run in stored["runs"] if run["sampler"] == "calibrated")
+    assert stored["format"] == 1
+    assert first["call_saving"]["rmse"]["ratio"] > 1.5
+    assert stored["runs"][0]["python"] in printed
+    assert "Without real images" in printed
+
+
+class Page(html.parser.HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.sources, self.text = set(), [], ""
+        self.feed(Path(path).read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.sources += [value for key, value in attributes if key in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_page_is_self_contained_and_keeps_text_as_text(cli, extras):
+    model, saved, prompt = "<i>model", "<u>[bold]$x^$", "<script>alert(1)</script> café"
+    pipe, _ = tiny.sd_with_text()
+    pipe.save_pretrained(model)
+    OptimalScheduler.from_config(pipe.scheduler.config).save_pretrained(saved)
+    Path("prompts.txt").write_text(f"{prompt}\r\n\r\na dog\r\n", encoding="utf-8-sig")
+    options = ["-s", saved, "-s", "ays", "-s", "ddim", "-k", 2, "-n", 2, "--converged-calls", 4, "-f", "edges"]
+    assert saved in cli(
+        "compare", model, "--prompts", "prompts.txt", "--set", "guidance_scale=2", *options, "-o", "out"
+    )
+    page = Page("out/report.html")
+    assert not {"script", "i", "u"} & page.tags
+    assert all(text in page.text for text in (model, saved, prompt))
+    assert len(page.sources) == 6
+    assert all(source.startswith("data:image/png") for source in page.sources)
+
+
+def test_sample_keeps_the_scheduler_that_a_pipeline_was_saved_with(cli):
+    pipe, _ = tiny.ddpm()
+    pipe.save_pretrained("plain")
+    pipe.scheduler = OptimalScheduler.from_config(pipe.scheduler.config, schedule="linear")
+    pipe.save_pretrained("ours")
+    for out, arguments in {
+        "a": ["ours"],
+        "b": ["plain", "-s", "linear"],
+        "c": ["ours", "-s", "optimal"],
+        "d": ["plain"],
+    }.items():
+        cli("sample", *arguments, "-n", 2, "-o", out)
+    assert np.array_equal(images("a"), images("b"))
+    assert np.array_equal(images("c"), images("d"))
+    assert not np.array_equal(images("a"), images("c"))
+
+
+def test_learned_time_embeddings_and_half_precision_need_no_care(cli):
+    tiny.ddpm(time_embedding_type="learned", num_train_timesteps=1000)[0].save_pretrained("model")
+    cli("sample", "model", "-n", 2, "-o", "full")
+    cli("sample", "model", "-n", 2, "-o", "half", "--half")
+    assert 0 < np.abs(images("full").astype(int) - images("half")).mean() < 8
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["sample", "exact", "-p", "a cat"], "takes no prompt"),
+        (["sample", "exact", "--set", "eta=1"], "Unknown pipeline argument 'eta'"),
+        (["sample", "exact", "--prompts", "absent.txt"], "absent.txt"),
+        (["sample", "."], "no model_index.json"),
+        (["sample", "./no/such/folder"], "no/such/folder"),
+        (["compare", "exact", "-k", "5,x"], "whole numbers"),
+        (["compare", "exact", "-n", "1"], "at least 2"),
+        (["compare", "exact", "-f", "spectrun"], "Did you mean"),
+        (["evaluate", "absent", "."], "no file or folder absent"),
+        (["paper", "-s", "absent"], "Unknown schedule 'absent'"),
+    ],
+)
+def test_mistakes_get_a_plain_message(cli, arguments, message):
+    with pytest.raises(RuntimeError, match=f"^Error: .*{message}|\nError: .*{message}"):
+        cli(*arguments)
+
+
+def test_a_model_that_cannot_be_fetched_gets_a_plain_message(cli, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with pytest.raises(RuntimeError, match="Could not load the model 'someone/absent'"):
+        cli("sample", "someone/absent")
+
+
+def test_paper_runs_a_plugin_beside_the_papers_schedules(cli, extras):
+    assert "0.009911" in cli("paper", "-s", "beta", "-o", "out")
+    stored = json.loads(Path("out/paper.json").read_text())
+    assert stored["format"] == 1
+    assert stored["variational"]["cost"]["beta"] > stored["variational"]["cost"]["optimal"]
+    fits = stored["score"]["fits"]
+    assert fits[-1]["epsilon"] < fits[0]["epsilon"] / 2
+    assert fits[-1]["high"] < fits[0]["low"]
+    assert len(list(Path("out").glob("*.png"))) == 6
