@@ -278,7 +278,8 @@ class OptimalScheduler(SchedulerMixin, ConfigMixin):
         elif sample.shape != self._estimates[0].shape:
             raise ValueError(f"The sample's shape changed mid-run, from {self._estimates[0].shape} to {sample.shape}.")
         elif self._solver and self._renoised:
-            self._solver = self._calibrated.decline("the pipeline adds noise between steps, as inpainting does")
+            self._calibrated.decline("the pipeline adds noise between steps, as inpainting does")
+            self._solver = None
 
         scales = (self._solver.scales if self._solver else self._scales)[index]
         estimate = denoise(self._reading(*scales), x, output, self._bounds)

@@ -52,14 +52,14 @@ def levels_of(config: Mapping[str, Any], mu: float | None = None) -> Levels:
         return FlowLevels(count, shift, config["shift_terminal"])
     betas = config["trained_betas"]
     if betas is None:
-        ends = (positive(key, config[key]) for key in ("beta_start", "beta_end"))
-        betas = betas_of(config["beta_schedule"], *ends, count=count)
+        start, end = (positive(key, config[key]) for key in ("beta_start", "beta_end"))
+        betas = betas_of(config["beta_schedule"], start, end, count)
     squared = alphas_cumprod_of(
         betas, positive("snr_shift_scale", config["snr_shift_scale"]), config["rescale_betas_zero_snr"]
     )
     if config["prediction_type"] == "epsilon" and squared[-1] == 0:
         # A prediction of the noise says nothing about the data in pure noise, so this model cannot start there.
-        squared[-1] = min(PURE_NOISE**-2, squared[-2] / 4)
+        squared[-1] = (squared[-2] / 4).clamp(max=PURE_NOISE**-2)
     return DiffusionLevels(squared)
 
 

@@ -16,8 +16,10 @@ from schedsampler.sampling.generate import generators_for, using
 from schedsampler.sampling.request import FITTING_SEEDS
 from schedsampler.scheduler import OptimalScheduler
 
-_CONDITIONS = ("prompt", "class_labels", "prompt_embeds")
-_RESERVED = ("generator", "num_inference_steps", "timesteps", "sigmas", "latents", "output_type", "return_dict")
+_CONDITIONS = ("prompt", "class_labels", "prompt_embeds", "image_embeds")
+_RESERVED = ("num_inference_steps", "timesteps", "sigmas", "latents")
+_NO_MATTER = ("generator", "output_type", "return_dict", "_per_prompt")
+"""Arguments that may come along from the user's own call, and do not change what the model does with a seed."""
 
 
 class Stop(Exception):
@@ -55,7 +57,7 @@ class Driver:
         if reserved := [key for key in _RESERVED if key in arguments]:
             raise ValueError(f"Calibration sets {', '.join(reserved)} itself. Use `steps` and `seed`.")
         self.pipe, self.team = pipe, team
-        self.arguments = {key: value for key, value in arguments.items() if not key.endswith("_per_prompt")}
+        self.arguments = {key: value for key, value in arguments.items() if not key.endswith(_NO_MATTER)}
         self._parameters = inspect.signature(pipe.__call__).parameters
         self._first_seed = FITTING_SEEDS + 4096 * whole_number("seed", seed, 0, 2**18)
         self._batch_size = 32 if batch_size is None else whole_number("batch_size", batch_size)
@@ -106,14 +108,19 @@ class Driver:
         turns = [image % self.conditions for image in images]
         keywords = dict(self.arguments)
         for key, value in keywords.items():
-            per_image = key == self._condition or "prompt" in key or key.endswith("image")
-            if per_image and isinstance(value, str):
+            if not (key == self._condition or "prompt" in key or key.endswith(("image", "_embeds"))):
+                continue
+            if isinstance(value, str):
                 keywords[key] = [value] * len(images)
-            elif per_image and isinstance(value, list | tuple | Tensor) and len(value) == self.conditions:
-                if isinstance(value, Tensor):
-                    keywords[key] = value[turns]
-                elif "prompt" in key or key == self._condition or self.conditions > 1:
-                    keywords[key] = [value[turn] for turn in turns]
+            elif isinstance(value, Tensor) and len(value) == self.conditions:
+                keywords[key] = value[turns]
+            # A list of images holds one for each ControlNet or adapter, unless it matches several prompts.
+            elif (
+                isinstance(value, list | tuple)
+                and len(value) == self.conditions
+                and (len(value) > 1 or "image" not in key)
+            ):
+                keywords[key] = [value[turn] for turn in turns]
         return keywords
 
     def record(self, tap: Tap, steps: int, images: Sequence[int], whole: bool) -> list[Tensor]:

@@ -68,7 +68,8 @@ class Judge:
 
     def features(self, tap: Tap, steps: int, images: range) -> Tensor:
         """Each functional's features in units of the real images' spread, side by side."""
-        driver, pixels = self.driver, {}
+        driver = self.driver
+        pixels: dict[int, Any] = {}
         mine = driver.team.share(images)
         for output in driver.cover(tap, steps, lambda: [i for i in mine if i not in pixels], output_type="np"):
             pixels.update(zip(driver.batch, pixels_of(output, driver.pipe), strict=True))

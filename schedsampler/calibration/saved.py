@@ -31,7 +31,6 @@ def calibrated_sampler(
 ) -> Sampler:
     """Calibrate into `folder`, unless that has been done already."""
     keywords = request.keywords(pipe, range(max(1, len(request.prompts))))
-    keywords.pop("batch_size", None)
     real = None if reference is None else open_source(reference, Reading(), "the reference")
     content = None if real is None else digest([digest(real.content(index)) for index in range(len(real))])
     settings = describe(pipe, request) | {"calibrated_steps": list(counts), "images": images, "reference": content}
@@ -40,8 +39,8 @@ def calibrated_sampler(
     done = (folder / "scheduler_config.json").exists()
     team.wait()
     if not done:
-        options = {"reference": real, "images": images, "batch_size": batch_size, "seed": request.seed % 2**18}
-        scheduler = calibrate(pipe, counts, **options, distributed=team.size > 1, **keywords)
+        keywords |= {"reference": real, "images": images, "batch_size": batch_size, "seed": request.seed % 2**18}
+        scheduler = calibrate(pipe, counts, distributed=team.size > 1, **keywords)
         if team.leads:
             paper = parse_sampler("optimal:solver=paper", pipe).build()
             curves = {

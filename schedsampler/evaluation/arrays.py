@@ -70,7 +70,7 @@ def range_of(dtype: np.dtype[Any], low: float, high: float, stated: Range | None
         raise ValueError(f"{origin} has values from {low:.3g} to {high:.3g}, far outside the value range {stated}.")
     if dtype == np.uint16 and high > 255:
         return 0, 65535
-    if dtype.kind == "f" and low >= -0.1 and high <= 1.1:
+    if dtype.kind == "f" and low >= -0.05 and high <= 1.1:
         return 0, 1
     if dtype.kind == "f" and -1.25 <= low <= -0.5 and high <= 1.25:
         return -1, 1

@@ -90,7 +90,7 @@ class SmoothFunctionalError(Metric):
     def compute(self) -> dict[str, Tensor]:
         """Plain scalars, ready to log."""
         result = self._evaluate()
-        values = {}
+        values: dict[str, float] = {}
         for name, estimate in result.items():
             values |= {f"{name}_{key}".removesuffix("_error"): value for key, value in asdict(estimate).items()}
             if self.fid_kid:

@@ -56,27 +56,37 @@ def score(
     shape: tuple[int, int] | None,
 ) -> Evaluation:
     estimates = {name: estimate(f, samples[name], reference[name], paired) for name, f in functionals.items()}
-    peers = {name: fid_and_kid(samples[name], reference[name]) for name in functionals} if fid_kid else {}
-    fid, kid = ({name: pair[i] for name, pair in peers.items()} for i in (0, 1))
+    fid, kid = (
+        {name: peer(samples[name], reference[name]) for name in functionals if fid_kid}
+        for peer in (frechet_distance, kernel_distance)
+    )
     first = next(iter(functionals))
     return Evaluation(estimates, len(samples[first]), len(reference[first]), paired, shape, fid, kid)
 
 
-def fid_and_kid(x: Tensor, y: Tensor) -> tuple[float, float]:
-    """torchmetrics' scores on features that are already computed, at the network's own scale."""
+def frechet_distance(x: Tensor, y: Tensor) -> float:
     from torchmetrics.image.fid import FrechetInceptionDistance
+
+    return max(float(_on_features(FrechetInceptionDistance, x, y)), 0.0)
+
+
+def kernel_distance(x: Tensor, y: Tensor) -> float:
+    """KID over torchmetrics' usual 100 subsets of 1,000, or of as many as there are."""
     from torchmetrics.image.kid import KernelInceptionDistance
 
-    ready: Any = torch.nn.Identity()
-    ready.num_features = x.shape[1]
-    subset = min(1000, len(x), len(y))
+    size = min(1000, len(x), len(y))
     with warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
         warnings.filterwarnings("ignore", "Metric `Kernel Inception Distance` will save")
         torch.default_generator.manual_seed(0)
-        fid = FrechetInceptionDistance(ready, sync_on_compute=False)
-        subsets = 1 if subset == len(x) == len(y) else 100
-        kid = KernelInceptionDistance(ready, subsets=subsets, subset_size=subset, sync_on_compute=False)
-        for features, real in ((x, False), (y, True)):
-            for metric in (fid, kid):
-                metric.update(features * math.sqrt(x.shape[1]), real)
-        return max(float(fid.compute()), 0.0), float(kid.compute()[0])
+        subsets = 1 if size == len(x) == len(y) else 100
+        return float(_on_features(KernelInceptionDistance, x, y, subsets=subsets, subset_size=size)[0])
+
+
+def _on_features(kind: type, x: Tensor, y: Tensor, **options: int) -> Any:
+    """A torchmetrics score from features that are already computed, at the network's own scale."""
+    ready: Any = torch.nn.Identity()
+    ready.num_features = x.shape[1]
+    metric = kind(ready, sync_on_compute=False, **options)
+    for features, real in ((x, False), (y, True)):
+        metric.update(features * math.sqrt(x.shape[1]), real)
+    return metric.compute()

@@ -52,8 +52,9 @@ class ArraySource(Source):
             return
         self._array = channels_last(array, reading.layout, origin)
         _check_count(len(array), origin)
-        _check_size(*self._array.shape[1:3], origin)
-        self.sizes = [self._array.shape[1:3]] * len(array)
+        height, width = self._array.shape[1:3]
+        _check_size(height, width, origin)
+        self.sizes = [(height, width)] * len(array)
         low, high = (0, 255) if array.dtype == np.uint8 else (float(array.min()), float(array.max()))
         self._range = range_of(array.dtype, low, high, reading.value_range, origin)
 

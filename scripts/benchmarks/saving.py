@@ -75,9 +75,9 @@ def main(
     ours = full.run_all([calibrated(pipe, out, "calibrated", PLAIN, team)], PLAIN)[0]
     ours += full.run_all([with_data], WITH_DATA)[0]
     default = full.run_all([optimal], DEFAULT)[0]
-    at_fifty = half.run_all(plan[50], [50])[0]
+    at_fifty = [*half.run_all(plan[50], [50])[0], half.run(parse_sampler("converged", pipe), stock.CONVERGED_CALLS)]
     long_runs = [(half.run(optimal, 50), at_fifty), (half.run(with_data, 10), at_fifty)]
-    again = [[unseen.run(r.sampler, r.calls) for r in runs if r.calls in (5, 10, 14, 20)] for runs in (ours, theirs)]
+    again = [[unseen.run(r.sampler, r.calls) for r in runs if r.calls in (5, 10, 20)] for runs in (ours, theirs)]
     if team.leads:
         errors(ours + default + theirs, stock.TO_CONVERGED + stock.TO_REAL, f"Errors on {seeds} seeds")
         savings(ours, theirs, FOUR_ERRORS, "Call saving")

@@ -83,7 +83,11 @@ def screen(pipe, folder, real, team=None):
     second = screening(pipe, folder, real, 32, team)
     at = {calls: second.run_all(through.values(), [calls])[0] for calls in (5, 10, 20)}
     plan = {calls: best(runs, TO_CONVERGED + TO_REAL) for calls, runs in at.items()}
-    plan[14] = best(at[20], TO_CONVERGED) | best(at[10], ("dinov2",))
     plan[30] = best(at[20], ("dinov2", RMSE))
-    plan[50] = best(at[20], TO_REAL[:2])
+    # By 50 calls the deterministic settings with a full horizon are the converged run, which is measured anyway.
+    plan[50] = {
+        name: sampler
+        for kind in ("sigma_max", "sa:timestep")
+        for name, sampler in best([run for run in at[20] if kind in run.sampler.name], TO_REAL[1:2]).items()
+    }
     return {calls: list(plan[calls].values()) for calls in sorted(plan)}

@@ -22,11 +22,12 @@ def calibrated(name, steps=3):
 def test_calibrated_pipeline_is_closer_to_its_converged_run(name):
     pipe, arguments, scheduler = calibrated(name)
     results = []
-    for pipe.scheduler, steps in [
+    for sampler, steps in [
         (parse_sampler("converged", pipe).build(), 40),
         (OptimalScheduler.from_config(scheduler.config), 3),
         (scheduler, 3),
     ]:
+        pipe.scheduler = sampler
         results.append(tiny.call(pipe, arguments, steps))
     assert rmse(results[2], results[0]) < rmse(results[1], results[0])
 
@@ -45,7 +46,7 @@ def test_prompts_are_taken_in_turn_with_their_negatives():
 
 def test_offloaded_weights_need_no_special_code():
     pipe, arguments, plain = calibrated("sd")
-    pipe.enable_sequential_cpu_offload(device="cpu")
+    pipe.enable_model_cpu_offload(device="cpu")
     offloaded = calibrate(pipe, 3, images=4, progress=False, **arguments)
     assert torch.allclose(offloaded.calibration.tables[3].weights, plain.calibration.tables[3].weights, atol=1e-3)
 

@@ -1,0 +1,74 @@
+"""The cost of `step`, of importing the scheduler, of a calibrated step and of the sampling loop."""
+
+import statistics
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import stock
+import torch
+from diffusers import UniPCMultistepScheduler
+from timing import in_turn, python, ratio
+
+from schedsampler import OptimalScheduler, calibrate
+from schedsampler.report.tables import show
+from schedsampler.sampling import runs
+from schedsampler.sampling.exact import exact_pipeline
+from schedsampler.sampling.loading import load_pipeline
+from schedsampler.sampling.samplers import parse_sampler
+
+
+def steps(scheduler, x, count):
+    """A whole run without a network, so that building the grid and the table is counted too."""
+    scheduler.set_timesteps(count)
+    for t in scheduler.timesteps:
+        scheduler.step(x, t, x)
+
+
+def step_against_unipc():
+    rows = []
+    for shape, rounds in (((1, 4, 64, 64), 31), ((16, 16, 128, 128), 5), ((1, 16, 21, 60, 104), 5)):
+        for order, solver in ((2, "second"), (3, "third")):
+            pair = OptimalScheduler(solver=solver), UniPCMultistepScheduler(solver_order=order)
+            ours, theirs = in_turn([partial(steps, s, torch.randn(shape), 20) for s in pair], rounds)
+            rows.append([shape, order, f"{statistics.median(ours) / 20 * 1e3:.3f}", ratio(theirs, ours), rounds])
+    show(["shape", "order", "our ms a step", "UniPC's time over ours", "rounds"], rows, "20 steps with set_timesteps")
+
+
+def import_cost():
+    code = (
+        "import time; t0 = time.perf_counter(); from diffusers import UniPCMultistepScheduler; t1 = time.perf_counter()\n"
+        "from schedsampler import OptimalScheduler; print(time.perf_counter() - t1, t1 - t0)"
+    )
+    added, base = zip(*(map(float, python("-c", code).stdout.split()) for _ in range(3)), strict=True)
+    print(f"Importing ours after a stock scheduler, over importing that one: {ratio(added, base)}")
+
+
+def with_the_real_network():
+    pipe = load_pipeline(stock.MODEL)
+    # The cost of a calibrated step depends on the shape alone, so a cheap model of that shape supplies the weights.
+    fitted = calibrate(exact_pipeline(sample_size=32), [5, 10], progress=False)
+    for batch in (1, 16):
+        x = torch.randn(batch, 3, 32, 32)
+        for count in (5, 10):
+            own, call = in_turn([partial(steps, fitted, x, count), partial(pipe.unet, x, 500)], 7)
+            print(
+                f"Calibrated step over network call, batch {batch}, {count} steps: {ratio([t / count for t in own], call)}"
+            )
+
+    def bare():
+        for t in range(10):
+            pipe.unet(x, t)
+
+    def ours():
+        with tempfile.TemporaryDirectory() as folder:
+            runs.sample(pipe, parse_sampler("optimal", pipe), 10, len(x), Path(folder))
+
+    print(f"Sampling to PNG files over a bare channels-last UNet loop: {ratio(*in_turn([ours, bare], 3))}")
+
+
+if __name__ == "__main__":
+    import_cost()
+    with torch.inference_mode():
+        step_against_unipc()
+        with_the_real_network()
