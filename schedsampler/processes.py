@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import TYPE_CHECKING, TypeVar
 
 import torch
@@ -16,14 +17,15 @@ T = TypeVar("T")
 class Team:
     """One process, or with `distributed` every process that Accelerate launched."""
 
-    def __init__(self, distributed: bool = False, device: torch.device | None = None) -> None:
+    def __init__(self, distributed: bool = False, device: str | torch.device | None = None) -> None:
         self._state: PartialState | None = None
         accelerator = torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
-        self.rank, self.size, self.device = 0, 1, device or accelerator or torch.device("cpu")
+        self.rank, self.size, self.device = 0, 1, torch.device(device or accelerator or "cpu")
         if distributed:
             import accelerate
 
-            self._state = state = accelerate.PartialState(cpu=accelerator is None)
+            # The others may wait while the first downloads a model, or has far more left of a resumed run.
+            self._state = state = accelerate.PartialState(cpu=accelerator is None, timeout=timedelta(days=1))
             self.rank, self.size, self.device = state.process_index, state.num_processes, state.device
 
     @property

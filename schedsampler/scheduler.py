@@ -1,30 +1,25 @@
 """`OptimalScheduler`: the schedules and solvers behind diffusers' scheduler interface."""
 
-import inspect
-import json
-import os
 from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
-from diffusers.configuration_utils import ConfigMixin, register_to_config
+from diffusers.configuration_utils import register_to_config
 from diffusers.schedulers.scheduling_utils import KarrasDiffusionSchedulers, SchedulerMixin
 from diffusers.utils import BaseOutput
 from diffusers.utils.torch_utils import randn_tensor
 from torch import Tensor
 
 from schedsampler.adapter import custom
-from schedsampler.adapter.config import FLOW, FORMAT, FORMAT_KEY, bounds_of, levels_of, resolve, signature_of
+from schedsampler.adapter.config import FLOW, bounds_of, levels_of, signature_of
 from schedsampler.adapter.cursor import Cursor
-from schedsampler.adapter.storage import CALIBRATED_KEY, HUB_OPTIONS, find_calibration, keep_calibration
+from schedsampler.adapter.stored import CALIBRATED_KEY, Stored
 from schedsampler.calibration.step import CalibratedSolver
 from schedsampler.calibration.store import Calibration
 from schedsampler.calibration.use import Calibrated
 from schedsampler.checks import one_of, positive, whole_number
-from schedsampler.files import write_bytes
 from schedsampler.schedules import Schedule, interpolate
 from schedsampler.solvers.grid import build_grid
 from schedsampler.solvers.levels import PURE_NOISE, Levels
@@ -40,7 +35,7 @@ class OptimalSchedulerOutput(BaseOutput):
     pred_original_sample: Tensor
 
 
-class OptimalScheduler(SchedulerMixin, ConfigMixin):
+class OptimalScheduler(Stored, SchedulerMixin):
     """A drop-in scheduler for variance-preserving and flow models.
 
         pipe.scheduler = OptimalScheduler.from_config(pipe.scheduler.config)
@@ -106,68 +101,6 @@ class OptimalScheduler(SchedulerMixin, ConfigMixin):
         self.levels = levels_of(self.config)
         self._lay(self.levels, torch.cat([self.levels.sigmas.flip(0), torch.zeros(1)]))
 
-    def _complete_config(self) -> None:
-        """Make the config storable as JSON, and explicit enough for a stock scheduler to describe the same model."""
-        config = self.config
-        stated = {"beta_start", "beta_end", "beta_schedule", "clip_sample"}
-        defaults = sorted(set(config.get("_use_default_values", ())) - stated)
-        self.register_to_config(_class_name="OptimalScheduler", _use_default_values=defaults, **{FORMAT_KEY: FORMAT})
-        self.register_to_config(trained_betas=_plain(config.trained_betas))
-        if config.schedule_options is not None:
-            self.register_to_config(schedule_options={k: _plain(v) for k, v in config.schedule_options.items()})
-        if config.prediction_type == FLOW:
-            self.register_to_config(use_flow_sigmas=True, flow_shift=config.shift)
-
-    @classmethod
-    def defaults(cls) -> dict[str, Any]:
-        """The options that choose a sampler, as opposed to describing the model, with their default values."""
-        parameters = inspect.signature(cls).parameters
-        return {
-            k: parameters[k].default for k in ("schedule", "schedule_options", "horizon", "solver", "stochasticity")
-        }
-
-    @classmethod
-    def from_config(cls, config: Mapping[str, Any], return_unused_kwargs: bool = False, **options: Any) -> Any:
-        """A scheduler for the model that any stock scheduler's config describes."""
-        if not isinstance(config, Mapping):
-            raise TypeError(
-                f"from_config needs a config, such as `pipe.scheduler.config`, not {type(config).__name__}."
-            )
-        known = inspect.signature(cls).parameters.keys()
-        source = resolve(config)
-        for key in options:
-            one_of("option", key, known)
-        source.update(options)
-        scheduler = cls(**{key: value for key, value in source.items() if key in known})
-        # Other schedulers' keys stay, since pipelines read some and a conversion back needs the rest.
-        foreign = {k: v for k, v in source.items() if k not in scheduler.config and not k.startswith("_")}
-        defaults = {*scheduler.config["_use_default_values"], *(foreign.keys() & source.get("_use_default_values", ()))}
-        scheduler.register_to_config(**foreign, _use_default_values=sorted(defaults))
-        return (scheduler, foreign) if return_unused_kwargs else scheduler
-
-    @classmethod
-    def from_pretrained(
-        cls, pretrained_model_name_or_path: Any, subfolder: str | None = None, **options: Any
-    ) -> "OptimalScheduler":
-        """From a folder or the hub, with the calibration if one was saved."""
-        hub = {key: options.pop(key) for key in HUB_OPTIONS if key in options}
-        config = cls.load_config(pretrained_model_name_or_path, subfolder=subfolder, **hub)
-        scheduler = cls.from_config(config, **options)
-        scheduler.calibration = find_calibration(pretrained_model_name_or_path, subfolder, config, hub)
-        return scheduler
-
-    def save_pretrained(self, save_directory: str | os.PathLike[str], push_to_hub: bool = False, **kwargs: Any) -> None:
-        """Write the config, and beside it the calibration if there is one."""
-        keep_calibration(Path(save_directory), self.calibration)
-        super().save_pretrained(os.fspath(save_directory), push_to_hub=push_to_hub, **kwargs)
-
-    @classmethod
-    def _dict_from_json_file(cls, json_file: str | os.PathLike[str], **_: Any) -> dict[str, Any]:
-        return json.loads(Path(json_file).read_bytes())  # diffusers' own reader rejects a byte-order mark
-
-    def to_json_file(self, json_file_path: str | os.PathLike[str]) -> None:
-        write_bytes(Path(json_file_path), self.to_json_string().encode())
-
     @property
     def calibration(self) -> Calibration | None:
         """What `calibrate` fitted. It is not part of the config, so `from_config` gives an uncalibrated scheduler."""
@@ -222,7 +155,7 @@ class OptimalScheduler(SchedulerMixin, ConfigMixin):
             grid = self.own_grid(model, own_steps)
         if num_inference_steps not in (None, len(grid) - 1, None if given is None else len(given)):
             raise ValueError(f"num_inference_steps is {num_inference_steps}, but the given grid has {len(grid) - 1}.")
-        if table := self._calibrated.select(own_steps, model):
+        if table := self._calibrated.select(own_steps):
             grid = torch.cat([table.told, grid.new_zeros(1)])
         self._lay(model, custom.rounded(grid, model) if config.integer_timesteps else grid, labels, device)
         self.num_inference_steps = len(self.timesteps)
@@ -240,10 +173,8 @@ class OptimalScheduler(SchedulerMixin, ConfigMixin):
         config = self.config  # read anew: some pipelines rewrite it
         self.levels, self.grid, self._labels, self._bounds = model, grid, labels, bounds_of(config)
         a, b = model.scales(grid)
-        self._scales, self._reading = (
-            list(zip(a.tolist(), b.tolist(), strict=True)),
-            PREDICTIONS[config.prediction_type],
-        )
+        self._scales = list(zip(a.tolist(), b.tolist(), strict=True))
+        self._reading = PREDICTIONS[config.prediction_type]
         self._tables: dict[tuple[int, float], list[Row]] = {}
         timesteps = model.timestep(grid[:-1]) if labels is None else labels
         timesteps = timesteps.round().long() if config.integer_timesteps else timesteps.float()
@@ -322,10 +253,6 @@ class OptimalScheduler(SchedulerMixin, ConfigMixin):
 
     def __len__(self) -> int:
         return self.config.num_train_timesteps
-
-
-def _plain(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _without_variance(output: Tensor, sample: Tensor) -> Tensor:

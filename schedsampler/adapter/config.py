@@ -22,12 +22,13 @@ def resolve(config: Mapping[str, Any]) -> dict[str, Any]:
     if whole_number(FORMAT_KEY, resolved.get(FORMAT_KEY, FORMAT)) > FORMAT:
         raise ValueError(f"This scheduler config has format {resolved[FORMAT_KEY]}; upgrade schedsampler to read it.")
     source = str(resolved.get("_class_name", ""))
-    has_betas = any(key in resolved for key in ("beta_start", "beta_schedule", "trained_betas"))
+    has_betas = "beta_start" in resolved or "beta_schedule" in resolved or resolved.get("trained_betas") is not None
+    other_family = {"sigma_max", "scaler", "mask_token_id", "trained_betas"} & resolved.keys() and not has_betas
     if source.startswith("FlowMatch") or ("shift" in resolved and not has_betas):
         resolved["prediction_type"] = FLOW
-    elif source != "OptimalScheduler" and (resolved.get("use_flow_sigmas") or resolved.get("prediction_type") == FLOW):
-        resolved.update(prediction_type=FLOW, shift=resolved.get("flow_shift", resolved.get("shift", 1.0)))
-    elif "sigma_data" in resolved or (not has_betas and {"sigma_max", "scaler", "mask_token_id"} & resolved.keys()):
+    elif resolved.get("use_flow_sigmas"):
+        resolved.update(prediction_type=FLOW, shift=resolved.get("flow_shift", 1.0))
+    elif "sigma_data" in resolved or other_family:
         raise ValueError(
             f"The config of {source or 'this scheduler'} has neither betas nor a flow shift. OptimalScheduler covers "
             "variance-preserving and flow models, not EDM, consistency or variance-exploding ones."

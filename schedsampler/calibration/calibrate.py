@@ -17,7 +17,6 @@ from schedsampler.calibration.fit import blank_table, fit_weights
 from schedsampler.calibration.reference import Reference
 from schedsampler.calibration.step import Table
 from schedsampler.calibration.store import Calibration, Check
-from schedsampler.calibration.use import shift_of
 from schedsampler.checks import whole_number
 from schedsampler.evaluation.functionals import Spec
 from schedsampler.evaluation.statistics import distance
@@ -93,9 +92,9 @@ class _Job:
             tap.calibration = replace(self.calibration, tables={len(table.told): table})
         return tap
 
-    def _begin(self, tap: Tap, colours: Tensor) -> None:
-        """After a first run, which reveals the samples' shape and any dynamic shift."""
-        self.calibration = Calibration(signature_of(self.config), self.driver.shape, shift_of(tap.levels), colours)
+    def _begin(self, colours: Tensor) -> None:
+        """After a first run, which reveals the samples' shape."""
+        self.calibration = Calibration(signature_of(self.config), self.driver.shape, colours)
 
     def _conclude(self, table: Table, measure: str, images: int, calibrated: float, uncalibrated: float) -> None:
         steps, kept = len(table.told), calibrated < uncalibrated
@@ -120,8 +119,8 @@ class _Job:
 
         total = images * (calls + sum(self.counts)) + len(fresh) * (calls + 2 * sum(self.counts))
         with self._bar(total) as driver.advance:
-            reference = Reference(driver, tap := self._tap(**converged), calls, images, limit)
-            self._begin(tap, reference.colours)
+            reference = Reference(driver, self._tap(**converged), calls, images, limit)
+            self._begin(reference.colours)
             truth = finals(self._tap(**converged), calls)
             for steps in self.counts:
                 path, told = reference.choose(steps)
@@ -139,7 +138,7 @@ class _Job:
         with self._bar(total + driver.team.size) as driver.advance:
             driver.record(tap := self._tap(), 1, range(driver.team.size), whole=False)
             channels = as_planes(torch.empty(1, *driver.shape, device="meta")).shape[1]
-            self._begin(tap, torch.eye(channels))
+            self._begin(torch.eye(channels))
             for steps in self.counts:
                 grid = tap.own_grid(tap.levels, steps)
 

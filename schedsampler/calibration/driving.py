@@ -1,6 +1,7 @@
 """Run the user's own pipeline call on fitting seeds, and watch or steer its steps."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -39,6 +40,8 @@ class Tap(OptimalScheduler):
                 "Calibration needs a deterministic run from pure noise. Calibrate the text-to-image pipeline, with no "
                 "`eta`; img2img and inpainting then use the ordinary solver."
             )
+        if self.calibration and not self._solver:
+            raise ValueError("This pipeline chooses its own timesteps, so it cannot be calibrated.")
         self.count()
         if self.steer and self._solver:
             return self.steer(self._solver, index, x, self._estimates)
@@ -82,8 +85,10 @@ class Driver:
             self.batch = batch
             try:
                 yield self._call(tap, steps, extra)
-            except torch.OutOfMemoryError:
-                if len(batch) == 1:
+            except RuntimeError as error:
+                # Only CUDA has a type of its own for this.
+                full = isinstance(error, torch.OutOfMemoryError) or re.search("(out of|allocate) memory", str(error))
+                if len(batch) == 1 or not full:
                     raise
                 self._batch_size = len(batch) // 2
 
@@ -107,20 +112,17 @@ class Driver:
             return {**self.arguments, "batch_size": len(images)}
         turns = [image % self.conditions for image in images]
         keywords = dict(self.arguments)
+        several_controls = hasattr(getattr(self.pipe, "controlnet", None), "nets")
         for key, value in keywords.items():
-            if not (key == self._condition or "prompt" in key or key.endswith(("image", "_embeds"))):
-                continue
-            if isinstance(value, str):
+            text = key == self._condition or key.startswith(("prompt", "negative_prompt"))
+            # Adapters, and several ControlNets, take a list with one entry for each of them.
+            tensors = key.endswith(("image", "_embeds")) and not key.startswith("ip_adapter")
+            if text and isinstance(value, str):
                 keywords[key] = [value] * len(images)
-            elif isinstance(value, Tensor) and len(value) == self.conditions:
+            elif (text or tensors) and isinstance(value, Tensor) and len(value) == self.conditions:
                 keywords[key] = value[turns]
-            # A list of images holds one for each ControlNet or adapter, unless it matches several prompts.
-            elif (
-                isinstance(value, list | tuple)
-                and len(value) == self.conditions
-                and (len(value) > 1 or "image" not in key)
-            ):
-                keywords[key] = [value[turn] for turn in turns]
+            elif (text or (tensors and not several_controls)) and isinstance(value, list | tuple):
+                keywords[key] = [value[turn] for turn in turns] if len(value) == self.conditions else value
         return keywords
 
     def record(self, tap: Tap, steps: int, images: Sequence[int], whole: bool) -> list[Tensor]:

@@ -72,7 +72,7 @@ class Judge:
         pixels: dict[int, Any] = {}
         mine = driver.team.share(images)
         for output in driver.cover(tap, steps, lambda: [i for i in mine if i not in pixels], output_type="np"):
-            pixels.update(zip(driver.batch, pixels_of(output, driver.pipe), strict=True))
+            pixels.update(zip(driver.batch, pixels_of(output, driver.pipe, measured=True), strict=True))
         source = open_source([pixels[i] for i in mine], Reading(layout="channels_last"), "the samples")
         if self._extract is None:
             shape = common_shape([source, self.real])

@@ -29,7 +29,10 @@ class Reference:
         runs = driver.record(tap, calls, range(images), whole=True)
         self.model, self.grid, self.calls = tap.levels, tap.grid, calls
         finals = torch.stack([run[-1].clamp_(-limit, limit) for run in runs])
-        self.colours = torch.linalg.eigh(driver.team.total(channel_products(finals))).eigenvectors.T.float()
+        products = driver.team.total(channel_products(finals))
+        if not products.isfinite().all():
+            raise FloatingPointError("The model gave values that are not finite. Half precision can cause this.")
+        self.colours = torch.linalg.eigh(products).eigenvectors.T.float()
         bands = Bands(self.colours, *finals.shape[-2:])
         self.samples, gram = [], torch.zeros(())
         while runs:
@@ -39,8 +42,6 @@ class Reference:
         sizes = torch.bincount(bands.index.flatten(), minlength=gram.shape[1]).repeat(len(gram))
         # Mean products of the samples, the estimates and the final image, for each channel and band that is not empty.
         self._gram = driver.team.total(gram).flatten(0, 1)[sizes > 0] / (images * finals[0].numel())
-        if not self._gram.isfinite().all():
-            raise FloatingPointError("The model gave values that are not finite. Half precision can cause this.")
         self._sizes = sizes[sizes > 0]
 
     def _step_costs(self, steps: int) -> tuple[np.ndarray, np.ndarray]:

@@ -36,18 +36,17 @@ class Check:
 
 @dataclass
 class Calibration:
-    """Tables by step count, for samples of `shape` from a model with this `signature` and dynamic `shift`."""
+    """Tables by step count, for samples of `shape` from a model with this `signature`."""
 
     signature: dict[str, Any]
     shape: tuple[int, ...]
-    shift: float
     colours: Tensor
     tables: dict[int, Table] = field(default_factory=dict)
     checks: dict[int, Check] = field(default_factory=dict)
 
     def _parts(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         checks = {str(steps): asdict(check) for steps, check in self.checks.items()}
-        header = {"signature": self.signature, "shape": self.shape, "shift": self.shift, "checks": checks}
+        header = {"signature": self.signature, "shape": self.shape, "checks": checks}
         tensors = {f"{k}.{name}": value for k, table in self.tables.items() for name, value in vars(table).items()}
         return header, {
             name: value.contiguous().clone() for name, value in {"colours": self.colours, **tensors}.items()
@@ -80,7 +79,7 @@ class Calibration:
         counts = [int(name.partition(".")[0]) for name in tensors if name.endswith(".grid")]
         tables = {k: Table(*(tensors[f"{k}.{name}"] for name in ("grid", "told", "weights"))) for k in sorted(counts)}
         checks = {int(steps): Check(**check) for steps, check in header["checks"].items()}
-        return cls(header["signature"], tuple(header["shape"]), header["shift"], tensors["colours"], tables, checks)
+        return cls(header["signature"], tuple(header["shape"]), tensors["colours"], tables, checks)
 
 
 def _checksum(header: dict[str, Any], tensors: dict[str, Tensor]) -> str:

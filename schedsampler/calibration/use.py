@@ -1,6 +1,5 @@
 """Decide whether a calibration applies to a run. Where it does not, say so once and leave it to the ordinary solver."""
 
-import math
 import warnings
 
 from torch import Tensor
@@ -8,15 +7,11 @@ from torch import Tensor
 from schedsampler.calibration.bands import channel_axis
 from schedsampler.calibration.step import CalibratedSolver, Table
 from schedsampler.calibration.store import Calibration
-from schedsampler.solvers.levels import FlowLevels, Levels
+from schedsampler.solvers.levels import Levels
 
 
 class UncalibratedRunWarning(UserWarning):
     """A calibrated scheduler used its ordinary solver for this run."""
-
-
-def shift_of(model: Levels) -> float:
-    return model.shift if isinstance(model, FlowLevels) else 1.0
 
 
 class Calibrated:
@@ -26,15 +21,13 @@ class Calibrated:
         self._solver: CalibratedSolver | None = None
         self._said: set[str] = set()
 
-    def select(self, steps: int | None, model: Levels) -> Table | None:
+    def select(self, steps: int | None) -> Table | None:
         """The table for this many steps, if there is one. None stands for a grid of the caller's own."""
         self._table = None
         if (known := self.calibration) is None:
             return None
         if steps is None:
             self.decline("it was given its own timesteps or sigmas")
-        elif not math.isclose(shift_of(model), known.shift, rel_tol=1e-6):
-            self.decline("the shift differs from the calibrated one, as it does at another resolution")
         elif steps in known.tables:
             self._table = known.tables[steps]
         elif steps not in known.checks:

@@ -22,6 +22,7 @@ def calibrate(
     half: options.Half = False,
     compile: options.Compile = False,
     trust_remote_code: options.Trust = False,
+    safety_checker: options.Checker = True,
 ) -> None:
     """Fit a scheduler to a model, by default at 5 and 10 calls, and save it."""
     from schedsampler.calibration.saved import calibrated_sampler
@@ -31,7 +32,9 @@ def calibrate(
 
     counts = options.step_counts(steps, "5,10")
     request, team = read_request(seed, prompt, prompts, arguments), Team(distributed=True)
-    pipe = load_pipeline(model, team, half=half, compile=compile, trust_remote_code=trust_remote_code)
+    pipe = load_pipeline(
+        model, team, half=half, compile=compile, trust_remote_code=trust_remote_code, safety_checker=safety_checker
+    )
     sampler = calibrated_sampler(
         pipe, counts, request, team, out, reference=reference, images=images, batch_size=batch_size
     )

@@ -33,6 +33,7 @@ def compare(
     half: options.Half = False,
     compile: options.Compile = False,
     trust_remote_code: options.Trust = False,
+    safety_checker: options.Checker = True,
 ) -> None:
     """Rank samplers on one model from the same noise, by default at 5 calls. Run it again to resume."""
     from schedsampler.comparison.compare import compare, default_functionals, samplers_for
@@ -45,7 +46,9 @@ def compare(
 
     counts = options.step_counts(steps, "5")
     request, team = read_request(seed, prompt, prompts, arguments), Team(distributed=True)
-    pipe = load_pipeline(model, team, half=half, compile=compile, trust_remote_code=trust_remote_code)
+    pipe = load_pipeline(
+        model, team, half=half, compile=compile, trust_remote_code=trust_remote_code, safety_checker=safety_checker
+    )
     out = out or default_folder("compare", describe(pipe, request))
     functionals, converged_calls = functional or default_functionals(model), converged_calls or max(30, 3 * counts[-1])
     study = Study(pipe, out, count, request, functionals, converged_calls, reference, batch_size=batch_size, team=team)

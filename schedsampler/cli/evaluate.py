@@ -14,6 +14,9 @@ def evaluate(
     fid_kid: Annotated[bool, Option("--fid-kid", help="Add FID and KID on each functional's features.")] = False,
     size: Annotated[int | None, Option(min=1, help="Cut every image to a central square of this side.")] = None,
     value_range: Annotated[tuple[float, float] | None, Option(help="Black and white, for ambiguous arrays.")] = None,
+    reference_range: Annotated[
+        tuple[float, float] | None, Option(help="The same for the reference, if it differs.")
+    ] = None,
     layout: Annotated[str | None, Option(help="channels_first or channels_last, for ambiguous arrays.")] = None,
     batch_size: options.BatchSize = None,
     cache: Annotated[bool, Option(help="Keep features on disk, by the files' content.")] = True,
@@ -34,6 +37,7 @@ def evaluate(
         fid_kid=fid_kid,
         size=size,
         value_range=value_range,
+        reference_range=reference_range,
         layout=layout,
         batch_size=batch_size,
         cache=cache,

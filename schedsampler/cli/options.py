@@ -17,6 +17,7 @@ BatchSize = Annotated[int | None, Option(min=1, help="Images at a time. It chang
 Out = Annotated[Path | None, Option("--out", "-o", help="The folder to write to. By default, one under runs/.")]
 Half = Annotated[bool, Option("--half", help="Run the networks in half precision.")]
 Compile = Annotated[bool, Option("--compile", help="Compile the network: a slow start, then faster calls.")]
+Checker = Annotated[bool, Option(help="Keep the model's safety checker. An image that it blanks cannot be measured.")]
 Trust = Annotated[bool, Option("--trust-remote-code", help="Allow the model's own Python code to run.")]
 Functionals = Annotated[
     list[str] | None,

@@ -27,6 +27,7 @@ def sample(
     half: options.Half = False,
     compile: options.Compile = False,
     trust_remote_code: options.Trust = False,
+    safety_checker: options.Checker = True,
 ) -> None:
     """Write PNG files and a contact sheet. Run it again to resume, or to add more."""
     from schedsampler.processes import Team
@@ -36,7 +37,9 @@ def sample(
     from schedsampler.sampling.samplers import default_sampler, parse_sampler
 
     request, team = read_request(seed, prompt, prompts, arguments), Team(distributed=True)
-    pipe = load_pipeline(model, team, half=half, compile=compile, trust_remote_code=trust_remote_code)
+    pipe = load_pipeline(
+        model, team, half=half, compile=compile, trust_remote_code=trust_remote_code, safety_checker=safety_checker
+    )
     chosen = parse_sampler(sampler, pipe) if sampler else default_sampler(pipe)
     out = out or runs.default_folder("sample", runs.describe(pipe, request), runs.identify(chosen, steps))
     paths, _ = runs.sample(pipe, chosen, steps, count, out, request, batch_size=batch_size, team=team)

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from schedsampler.adapter.config import FLOW, resolve
+from schedsampler.calibration.calibrate import MAX_STEPS
 from schedsampler.calibration.saved import CALIBRATED, calibrated_sampler
 from schedsampler.comparison.budget import error_budget
 from schedsampler.comparison.saving import Saving, call_saving, tied
@@ -77,7 +78,7 @@ def samplers_for(study: Study, names: Sequence[str] | None, counts: Sequence[int
         stock = ["unipc:timestep_spacing=linspace", "unipc:use_karras_sigmas=True,sigma_max=14.6"]
         names = [CALIBRATED, "optimal", *(["flow-euler", "unipc"] if flow else stock)]
     samplers = [parse_sampler(name, study.pipe) for name in dict.fromkeys(names) if name != CALIBRATED]
-    if CALIBRATED in names:
+    if CALIBRATED in names and (counts := [count for count in counts if count <= MAX_STEPS]):
         folder = study.folder / f"calibration-{'-'.join(map(str, counts))}"
         fitted = calibrated_sampler(study.pipe, counts, study.request, study.team, folder, batch_size=study.batch_size)
         samplers.insert(0, fitted)

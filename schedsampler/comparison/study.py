@@ -81,7 +81,15 @@ class Study:
         label = re.sub(r"[^\w.+=-]+", "_", sampler.name)[-60:].lstrip(".")
         folder = self.folder / f"{label}-{steps}-{digest(identify(sampler, steps))[:8]}"
         paths, seconds = sample(
-            self.pipe, sampler, steps, self.count, folder, self.request, batch_size=self.batch_size, team=self.team
+            self.pipe,
+            sampler,
+            steps,
+            self.count,
+            folder,
+            self.request,
+            batch_size=self.batch_size,
+            team=self.team,
+            measured=True,
         )
         timing = folder / "seconds.json"
         if seconds is not None and self.team.leads:

@@ -20,12 +20,19 @@ class Reading:
 
     value_range: Range | None = None
     layout: str | None = None
+    borrowed: bool = False
+    """Whether the range was stated for the other set."""
 
     def __post_init__(self) -> None:
         if self.layout is not None:
             one_of("layout", self.layout, ("channels_first", "channels_last"))
         if self.value_range is not None and not (len(self.value_range) == 2 and np.diff(self.value_range)[0] > 0):
             raise ValueError(f"value_range must be (black, white) with black < white, not {self.value_range!r}.")
+
+
+def readings(value_range: Range | None, reference_range: Range | None, layout: str | None) -> tuple[Reading, Reading]:
+    """For the samples and for the reference."""
+    return Reading(value_range, layout), Reading(reference_range or value_range, layout, reference_range is None)
 
 
 def as_numpy(values: Any) -> NDArray[Any]:
@@ -57,13 +64,15 @@ def channels_last(batch: NDArray[Any], layout: str | None, origin: str) -> NDArr
     return batch if last else batch.transpose(0, 2, 3, 1)
 
 
-def range_of(dtype: np.dtype[Any], low: float, high: float, stated: Range | None, origin: str) -> Range:
+def range_of(dtype: np.dtype[Any], low: float, high: float, reading: Reading, origin: str) -> Range:
     """The values of black and white, given the extremes of a whole set. Samplers overshoot a little."""
     if not (math.isfinite(low) and math.isfinite(high)):
         raise ValueError(f"{origin} holds values that are not finite.")
     if dtype.kind == "b" or dtype == np.uint8:
         return 0, 1 if dtype.kind == "b" else 255
-    if stated is not None:
+    if (stated := reading.value_range) is not None:
+        if reading.borrowed and stated[0] < 0 <= low:
+            raise ValueError(f"{origin} has no value below 0, so it may not be in {stated}. State the reference_range.")
         margin = (stated[1] - stated[0]) / 4
         if stated[0] - margin <= low and high <= stated[1] + margin:
             return stated

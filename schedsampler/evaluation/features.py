@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from os import environ
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -59,11 +60,22 @@ def _fitted(pixels: NDArray[np.uint8], shape: tuple[int, int]) -> NDArray[np.uin
     return np.asarray(ImageOps.fit(Image.fromarray(pixels), shape[::-1], Image.Resampling.BICUBIC))
 
 
+def _code(function: Any) -> list[Any]:
+    """What an edit to a plugin would change. Edits to the built-in functionals raise CACHE_FORMAT instead."""
+    if getattr(function, "__module__", "").startswith("schedsampler."):
+        return []
+    code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
+    if code is None:
+        return [repr(function)]
+    file = Path(code.co_filename)
+    return [code.co_code, repr(code.co_consts), file.read_bytes() if file.is_file() else b""]
+
+
 class Extractor:
     """Features of images of one shape.
 
     Features of files are cached a batch at a time, which also lets a killed run resume. The key holds the files'
-    bytes, and the functional's output on a fixed image, so that new code or new weights count as a new functional.
+    bytes, the functional's code, and its output on a fixed image, so that new weights make a new functional too.
     """
 
     def __init__(
@@ -109,11 +121,13 @@ class Extractor:
         assert self.shape is not None
         probe = torch.rand(1, 3, *self.shape, generator=torch.Generator().manual_seed(0)).to(self.team.device)
         for name, functional in self.functionals.items():
-            if functional.registered:
+            if functional.plugin:
                 values = functional(probe)[0].cpu().double()
                 # A few digits of a few sums, since the last bits depend on the device and the thread count.
                 sums = [f"{(values * values.roll(lag)).abs().sum():.4g}" for lag in range(3)] + [f"{values.max():.4g}"]
-                self._identities[name] = digest(CACHE_FORMAT, name, self.shape, len(values), sums)
+                self._identities[name] = digest(
+                    CACHE_FORMAT, name, self.shape, len(values), sums, *_code(functional.plugin)
+                )
 
     def _batch(self, source: Source, indices: range, cached: bool) -> dict[str, Tensor]:
         rows, paths = {}, {}

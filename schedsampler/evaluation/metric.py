@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric
 
-from schedsampler.evaluation.arrays import Range, Reading
+from schedsampler.evaluation.arrays import Range, readings
 from schedsampler.evaluation.features import common_shape, load_batch
 from schedsampler.evaluation.functionals import DEFAULT, Spec, resolve
 from schedsampler.evaluation.result import Evaluation, score
@@ -41,15 +41,17 @@ class SmoothFunctionalError(Metric):
         fid_kid: bool = False,
         size: int | None = None,
         value_range: Range = (0.0, 1.0),
+        reference_range: Range | None = None,
         layout: str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.functionals, self.reading = resolve(functionals), Reading(value_range, layout)
+        self.functionals = resolve(functionals)
+        self._readings = dict(zip(_SIDES.values(), readings(value_range, reference_range, layout), strict=True))
         self.paired, self.fid_kid, self.size = paired, fid_kid, size
         # Every state is a flat float32 list, because that is what torchmetrics sends for a process that saw nothing.
         # Names carry the settings, or a MetricCollection could take two of these metrics for one.
-        self._tag = f"{'_'.join(self.functionals)}_{size}_{value_range}_{layout}"
+        self._tag = f"{'_'.join(self.functionals)}_{size}_{value_range}_{reference_range}_{layout}"
         for side in _SIDES.values():
             for part in ("records", *self.functionals):
                 self.add_state(self._key(side, part), [], dist_reduce_fx="cat")
@@ -63,14 +65,15 @@ class SmoothFunctionalError(Metric):
         `ids` numbers the images. One that arrives twice, as from a padded data loader, then counts once, and pairs
         are matched by number in place of order.
         """
-        if not isinstance(real, bool):
+        if not isinstance(real, int) and getattr(real, "ndim", None) != 0:
             self._add(real, _SIDES[True], ids)
-        self._add(images, _SIDES[real is True], ids)
+            real = False
+        self._add(images, _SIDES[bool(real)], ids)
 
     def _add(self, images: Any, side: str, ids: Any) -> None:
         if len(images) == 0:
             return
-        source = open_source(images, self.reading, f"a batch of the {side}")
+        source = open_source(images, self._readings[side], f"a batch of the {side}")
         shape = common_shape([source], self.size)
         if self.size is None and len(set(source.sizes)) > 1:
             raise ValueError(_MIXED)

@@ -56,7 +56,7 @@ class ArraySource(Source):
         _check_size(height, width, origin)
         self.sizes = [(height, width)] * len(array)
         low, high = (0, 255) if array.dtype == np.uint8 else (float(array.min()), float(array.max()))
-        self._range = range_of(array.dtype, low, high, reading.value_range, origin)
+        self._range = range_of(array.dtype, low, high, reading, origin)
 
     def __len__(self) -> int:
         return len(self._array)
@@ -115,7 +115,7 @@ class ItemSource(Source):
             self.sizes.append(pixels.shape[:2])
             low, high = extremes.get(pixels.dtype, (np.inf, -np.inf))
             extremes[pixels.dtype] = np.minimum(low, pixels.min()), np.maximum(high, pixels.max())
-        self._ranges = {kind: range_of(kind, *ends, reading.value_range, origin) for kind, ends in extremes.items()}
+        self._ranges = {kind: range_of(kind, *ends, reading, origin) for kind, ends in extremes.items()}
 
     def _raw(self, index: int) -> NDArray[Any]:
         item = _unlabelled(self._items[index], self.origin)
@@ -145,11 +145,11 @@ def open_source(data: Any, reading: Reading, origin: str) -> Source:
         data = [data]
     if hasattr(data, "ndim"):
         return ArraySource(as_numpy(data), reading, origin)
-    if not (hasattr(data, "__len__") and hasattr(data, "__getitem__")) or hasattr(data, "batch_sampler"):
+    indexed = hasattr(data, "__len__") and hasattr(data, "__getitem__")
+    if isinstance(data, list | tuple) or not indexed:
         if not isinstance(data, Iterable):
             raise TypeError(f"Cannot read {origin} from a {type(data).__name__}; pass images, an array or a path.")
-        items = (_unlabelled(item, origin) for item in data)
-        data = [image for item in items for image in (item if getattr(item, "ndim", 0) == 4 else [item])]
+        data = [image for item in data for image in _images_in(item, origin)]
     if len(data) and isinstance(data[0], str | os.PathLike):
         return FileSource([Path(name) for name in data], lambda path: path.open("rb"), origin)
     return ItemSource(data, reading, origin)
@@ -232,6 +232,14 @@ def _unpack(path: Path) -> NDArray[Any]:
             return np.memmap(copy, dtype, "r", offset, shape, "F" if fortran else "C")
 
 
+def _images_in(item: Any, origin: str) -> Iterable[Any]:
+    """An item is one image or a batch, either perhaps with labels."""
+    if isinstance(item, list) and all(isinstance(x, Image.Image) or getattr(x, "ndim", 0) == 3 for x in item):
+        return item
+    item = _unlabelled(item, origin)
+    return item if getattr(item, "ndim", 0) == 4 else [item]
+
+
 def _unlabelled(item: Any, origin: str) -> Any:
     if isinstance(item, Mapping):
         keys = [key for key in ("image", "img", "images", "pixel_values") if key in item]
@@ -244,7 +252,10 @@ def _unlabelled(item: Any, origin: str) -> Any:
 def _decode(image: Image.Image) -> NDArray[np.uint8]:
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these at 255
-        return to_rgb8(np.asarray(image)[..., None], (0, 1 if image.mode == "F" else 65535))
+        pixels = np.asarray(image)[..., None]
+        if image.mode.startswith("I;16"):
+            return to_rgb8(pixels, (0, 65535))
+        return to_rgb8(pixels, range_of(pixels.dtype, pixels.min(), pixels.max(), Reading(), "a 32-bit image"))
     return to_rgb8(np.asarray(image.convert("RGBA" if image.has_transparency_data else "RGB")), (0, 255))
 
 

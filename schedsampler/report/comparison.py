@@ -2,6 +2,8 @@
 
 import base64
 import io
+import json
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -69,8 +71,13 @@ def show_comparison(comparison: Comparison) -> None:
 
 
 def write_report(comparison: Comparison, converged: list[Path], prompts: list[str], folder: Path) -> Path:
-    """Write comparison.json and report.html, and return the page's path."""
-    write_json(folder / "comparison.json", comparison.to_json())
+    """Write comparison.json and report.html, numbered if another comparison has those names. Returns the page."""
+    content = comparison.to_json()
+    for number in chain([""], (f"-{n}" for n in count(2))):
+        data = folder / f"comparison{number}.json"
+        if not data.exists() or json.loads(data.read_bytes()) == content:
+            break
+    write_json(data, content)
     runs = [entry.run for entry in comparison.entries]
     strips = [(f"converged, {comparison.converged_calls} calls", converged)]
     strips += [(f"{run.sampler.name}, {run.calls} calls", run.paths) for run in runs]
@@ -85,7 +92,7 @@ def write_report(comparison: Comparison, converged: list[Path], prompts: list[st
         strips=[(label, _embedded(contact_sheet(paths[:_STRIP], len(paths[:_STRIP])))) for label, paths in strips],
         prompts=prompts[:_STRIP],
     )
-    write_bytes(path := folder / "report.html", page.encode())
+    write_bytes(path := folder / f"report{number}.html", page.encode())
     return path
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -45,16 +46,26 @@ def generators_for(seeds: Sequence[int]) -> list[torch.Generator]:
     return [torch.Generator().manual_seed(seed) for seed in seeds]
 
 
-def generate(pipe: Any, scheduler: Any, steps: int, request: Request, indices: Sequence[int]) -> NDArray[np.uint8]:
+def generate(
+    pipe: Any, scheduler: Any, steps: int, request: Request, indices: Sequence[int], measured: bool = False
+) -> NDArray[np.uint8]:
     """The images with these indices, as N x H x W x C."""
     keywords = request.keywords(pipe, indices)
     generators = generators_for([request.seed + i for i in indices])
     with using(pipe, scheduler, generators), torch.inference_mode():
         output = pipe(**keywords, generator=generators, num_inference_steps=steps, output_type="np")
-    return pixels_of(output, pipe)
+    return pixels_of(output, pipe, measured)
 
 
-def pixels_of(output: Any, pipe: Any) -> NDArray[np.uint8]:
+def pixels_of(output: Any, pipe: Any, measured: bool) -> NDArray[np.uint8]:
+    """An image that the safety checker has blanked would dominate any error that it is `measured` in."""
+    if any(getattr(output, "nsfw_content_detected", None) or ()):
+        if measured:
+            raise ValueError(
+                "The safety checker blanked an image, which would ruin the measurement. Use other prompts or seeds, "
+                "or load the model without its checker (--no-safety-checker)."
+            )
+        warnings.warn("The safety checker blanked an image.", stacklevel=1)
     images = np.asarray(getattr(output, "images", ()))
     if images.ndim != 4:
         raise ValueError(f"{type(pipe).__name__} does not return still images, which this needs.")

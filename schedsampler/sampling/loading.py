@@ -6,16 +6,23 @@ from typing import Any
 import torch
 from diffusers import DiffusionPipeline
 
-import schedsampler.scheduler  # noqa: F401  a saved pipeline may name our scheduler
+from schedsampler.adapter.config import FORMAT_KEY
 from schedsampler.files import digest
 from schedsampler.processes import Team
 from schedsampler.sampling.unconditional import UnconditionalPipeline
+from schedsampler.scheduler import OptimalScheduler
 
 EXACT = "exact"
 
 
 def load_pipeline(
-    model: str, team: Team | None = None, *, half: bool = False, compile: bool = False, trust_remote_code: bool = False
+    model: str,
+    team: Team | None = None,
+    *,
+    half: bool = False,
+    compile: bool = False,
+    trust_remote_code: bool = False,
+    safety_checker: bool = True,
 ) -> Any:
     """A pipeline from a hub name, a folder, or "exact" for the built-in model. Only safetensors weights are read."""
     team = team or Team()
@@ -34,7 +41,12 @@ def load_pipeline(
         except OSError as error:
             raise OSError(f"Could not load the model {model!r} from a folder or the hub: {error}") from error
     if type(pipe).__name__ in ("DDPMPipeline", "DDIMPipeline", "PNDMPipeline"):
-        pipe = UnconditionalPipeline(pipe.unet, pipe.scheduler)
+        scheduler = pipe.scheduler
+        if FORMAT_KEY in scheduler.config and type(pipe).__name__ != "DDPMPipeline":  # the others convert ours
+            scheduler = OptimalScheduler.from_pretrained(model, subfolder="scheduler")
+        pipe = UnconditionalPipeline(pipe.unet, scheduler)
+    if not safety_checker and hasattr(pipe, "safety_checker"):
+        pipe.safety_checker = None
     pipe.to(team.device)
     for network in denoisers(pipe):
         if all(weight.ndim != 5 for weight in network.parameters()):  # 3-D convolutions have no such layout

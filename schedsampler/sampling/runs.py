@@ -75,6 +75,7 @@ def sample(
     *,
     batch_size: int | None = None,
     team: Team | None = None,
+    measured: bool = False,
 ) -> tuple[list[Path], float | None]:
     """Make the images that `folder` still lacks. Returns all the paths, and the seconds that a new image took."""
     request, team = request or Request(), team or Team()
@@ -90,7 +91,7 @@ def sample(
         for first in range(0, len(missing), batch_size):
             indices = missing[first : first + batch_size]
             try:
-                images = generate(pipe, scheduler, steps, request, indices)
+                images = generate(pipe, scheduler, steps, request, indices, measured)
             except FloatingPointError:
                 diverged = True  # raised below, by every process alike
                 break

@@ -37,8 +37,9 @@ def step_against_unipc():
 
 def import_cost():
     code = (
-        "import time; t0 = time.perf_counter(); from diffusers import UniPCMultistepScheduler; t1 = time.perf_counter()\n"
-        "from schedsampler import OptimalScheduler; print(time.perf_counter() - t1, t1 - t0)"
+        "from time import perf_counter\n"
+        "t0 = perf_counter(); from diffusers import UniPCMultistepScheduler; t1 = perf_counter()\n"
+        "from schedsampler import OptimalScheduler; print(perf_counter() - t1, t1 - t0)"
     )
     added, base = zip(*(map(float, python("-c", code).stdout.split()) for _ in range(3)), strict=True)
     print(f"Importing ours after a stock scheduler, over importing that one: {ratio(added, base)}")
@@ -52,9 +53,7 @@ def with_the_real_network():
         x = torch.randn(batch, 3, 32, 32)
         for count in (5, 10):
             own, call = in_turn([partial(steps, fitted, x, count), partial(pipe.unet, x, 500)], 7)
-            print(
-                f"Calibrated step over network call, batch {batch}, {count} steps: {ratio([t / count for t in own], call)}"
-            )
+            print(f"Calibrated step over call, batch {batch}, K = {count}: {ratio([t / count for t in own], call)}")
 
     def bare():
         for t in range(10):

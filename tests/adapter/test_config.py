@@ -95,6 +95,7 @@ def test_config_as_an_old_repository_or_an_editor_saves_it():
     ("config", "message"),
     [
         (d.EDMEulerScheduler().config, "EDM"),
+        (d.IPNDMScheduler().config, "neither betas"),
         (d.CMStochasticIterativeScheduler().config, "consistency"),
         (d.EulerDiscreteScheduler(timestep_type="continuous").config, "continuous"),
         (d.FlowMatchEulerDiscreteScheduler(invert_sigmas=True).config, "invert_sigmas"),

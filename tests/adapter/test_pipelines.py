@@ -93,6 +93,15 @@ def test_img2img_takes_its_share_of_the_grid():
     assert seen == pipe.scheduler.timesteps[90:].tolist()
 
 
+def test_flux_keeps_its_own_sigmas_with_ours_and_after_going_back():
+    pipe, arguments = tiny.flux()
+    stock = [tiny.call(pipe, arguments, 4), tiny.call(pipe, arguments, 28, sigmas=[1, 0.9, 0.6, 0.2])]
+    ours = tiny.call(swap(pipe, solver="first"), arguments, 28, sigmas=[1, 0.9, 0.6, 0.2])
+    assert torch.allclose(ours, stock[1], atol=1e-5)
+    pipe.scheduler = d.FlowMatchEulerDiscreteScheduler.from_config(pipe.scheduler.config)
+    assert torch.equal(tiny.call(pipe, arguments, 4), stock[0])
+
+
 def test_stochasticity_survives_the_default_eta():
     pipe, arguments = tiny.sd()
     plain = tiny.call(swap(pipe), arguments)

@@ -87,7 +87,7 @@ def test_one_image_at_a_time_gives_the_same_scheduler():
 
     def tight_memory(_, inputs):
         if len(inputs[0]) > 1:
-            raise torch.OutOfMemoryError
+            raise torch.OutOfMemoryError if len(inputs[0]) > 3 else RuntimeError("can't allocate memory")
 
     hook = pipe.unet.register_forward_pre_hook(tight_memory)
     single = calibrate(pipe, steps=4, images=6, progress=False)
@@ -203,3 +203,10 @@ def test_off_the_calibrated_path_the_ordinary_solver_runs_and_says_so_once(fitte
 def test_another_channel_count_is_an_error(fitted):
     with pytest.raises(ValueError, match="for 4 channels, but the sample has 3"):
         loop(ready(fitted[1], 5), randn(1, 3, 8, 8))
+
+
+def test_a_model_that_overflows_is_named():
+    pipe = latent_pipeline()
+    pipe.unet.register_forward_hook(lambda *arguments: type(arguments[2])(arguments[2].sample * float("nan")))
+    with pytest.raises(FloatingPointError, match="Half precision"):
+        calibrate(pipe, 3, progress=False)

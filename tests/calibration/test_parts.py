@@ -42,5 +42,5 @@ def test_knobs_at_rest_are_the_ordinary_solver(model):
     scheduler, x = ready(OptimalScheduler(**model), 12), randn(2, 3, 4, 4)
     expected = loop(scheduler, x)
     table = knob_table(torch.zeros(KNOBS), scheduler.grid, scheduler.levels, 3, "clip_sample" in model)
-    scheduler.calibration = Calibration(signature_of(scheduler.config), (3, 4, 4), 1.0, torch.eye(3), {12: table})
+    scheduler.calibration = Calibration(signature_of(scheduler.config), (3, 4, 4), torch.eye(3), {12: table})
     assert torch.allclose(loop(ready(scheduler, 12), x), expected, atol=1e-4)

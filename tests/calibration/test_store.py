@@ -66,5 +66,10 @@ def test_hub_repository_gives_its_calibration(scheduler, monkeypatch):
     monkeypatch.setattr(
         "diffusers.configuration_utils.hf_hub_download", lambda repo, filename, **k: download(repo, filename, None)
     )
-    monkeypatch.setattr("schedsampler.adapter.storage.hf_hub_download", download)
+    monkeypatch.setattr("schedsampler.adapter.stored.hf_hub_download", download)
     assert OptimalScheduler.from_pretrained("someone/model").calibration.checksum() == scheduler.calibration.checksum()
+
+
+def test_options_that_the_calibration_would_override_are_refused(scheduler):
+    with pytest.raises(ValueError, match="would override schedule"):
+        OptimalScheduler.from_pretrained("saved", schedule="cosine")

@@ -62,12 +62,35 @@ def test_inpainting_and_img2img_use_the_ordinary_solver():
             calibrate(pipe, 5, progress=False, **arguments)
 
 
-def test_flux_at_another_resolution_equals_the_default():
+@pytest.mark.filterwarnings("error::schedsampler.calibration.use.UncalibratedRunWarning")
+def test_a_shift_that_depends_on_the_step_count_does_not_matter(monkeypatch):
+    """FLUX.2 has one."""
+    shifts = iter(range(100))
+    monkeypatch.setattr("diffusers.pipelines.flux.pipeline_flux.calculate_shift", lambda *_: next(shifts) / 10)
     pipe, arguments, pipe.scheduler = calibrated("flux")
-    with pytest.warns(UncalibratedRunWarning, match="another resolution"):
-        result = tiny.call(pipe, arguments, 3, height=48)
-    pipe.scheduler = OptimalScheduler.from_config(pipe.scheduler.config)
-    assert torch.equal(result, tiny.call(pipe, arguments, 3, height=48))
+    assert torch.equal(tiny.call(pipe, arguments, 3), tiny.call(pipe, arguments, 3))
+    with pytest.warns(UncalibratedRunWarning, match="shape"):
+        tiny.call(pipe, arguments, 3, height=48)
+
+
+@pytest.mark.filterwarnings("ignore::schedsampler.calibration.use.UncalibratedRunWarning")
+def test_a_pipeline_that_chooses_its_own_grid_is_refused(monkeypatch):
+    def own_grid(scheduler, steps, device, *_):
+        scheduler.set_timesteps(timesteps=torch.linspace(999, 9, steps))
+        return scheduler.timesteps, steps
+
+    pipe, arguments = tiny.sd()
+    monkeypatch.setattr(f"{type(pipe).__module__}.retrieve_timesteps", own_grid)
+    with pytest.raises(ValueError, match="its own timesteps"):
+        calibrate(pipe, 3, images=2, progress=False, **arguments)
+
+
+def test_two_controlnets_keep_their_own_images():
+    single, arguments = tiny.controlnet()
+    pipe, _ = tiny.sd(d.StableDiffusionControlNetPipeline, controlnet=[single.controlnet] * 2)
+    text = {key: arguments[key].repeat(2, 1, 1) for key in ("prompt_embeds", "negative_prompt_embeds")}
+    scheduler = calibrate(pipe, 2, images=3, progress=False, image=[tiny.picture(1), tiny.picture(2)], **text)
+    assert scheduler.calibration.checks[2].kept
 
 
 def test_calibration_travels_inside_a_saved_pipeline():

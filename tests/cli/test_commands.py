@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from schedsampler import OptimalScheduler, evaluate
+from schedsampler.sampling.loading import load_pipeline
 from tests import tiny
 
 
@@ -96,6 +97,21 @@ def test_sample_keeps_the_scheduler_that_a_pipeline_was_saved_with(cli):
     assert np.array_equal(images("a"), images("b"))
     assert np.array_equal(images("c"), images("d"))
     assert not np.array_equal(images("a"), images("c"))
+
+
+def test_ddim_pipeline_keeps_its_saved_calibration(cli):
+    cli("calibrate", "exact", "-k", "4", "-o", "fit")
+    pipe, _ = tiny.ddim()
+    pipe.scheduler = OptimalScheduler.from_pretrained("fit")
+    pipe.save_pretrained("model")
+    assert load_pipeline("model").scheduler.calibration.checksum() == pipe.scheduler.calibration.checksum()
+
+
+def test_another_comparison_gets_its_own_report(cli):
+    for name in ("optimal", "cosine", "optimal"):
+        cli("compare", "exact", "-s", name, "-n", 4, "-o", "study")
+    names = [json.loads(path.read_text())["runs"][0]["sampler"] for path in sorted(Path("study").glob("comp*.json"))]
+    assert names == ["cosine", "optimal"]
 
 
 def test_learned_time_embeddings_and_half_precision_need_no_care(cli):

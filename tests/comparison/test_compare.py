@@ -13,6 +13,7 @@ from schedsampler.sampling.exact import exact_pipeline
 from schedsampler.sampling.generate import generate
 from schedsampler.sampling.request import Request
 from schedsampler.sampling.samplers import Sampler, parse_sampler
+from tests import tiny
 from tests.helpers import randn
 
 
@@ -78,3 +79,10 @@ def test_budget_tells_the_steps_from_the_model(spread, largest):
     study = Study(pipe, Path("study"), 64, Request(), ["spectrum"], 30, real)
     budget = compare(study, [parse_sampler("optimal", pipe)], [4], "exact").budget
     assert max((part for part in budget if part != "total"), key=lambda part: budget[part].error) == largest
+
+
+def test_a_blanked_image_is_never_scored():
+    pipe, _ = tiny.sd_with_text()
+    pipe.run_safety_checker = lambda images, *_: (images * 0, [True] * len(images))
+    with pytest.raises(ValueError, match="safety checker blanked"):
+        Study(pipe, Path("study"), 2, Request(0, ["a"]), ["spectrum"], 3).run(parse_sampler("optimal", pipe), 2)

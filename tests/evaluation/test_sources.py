@@ -9,7 +9,7 @@ import pytest
 import torch
 from PIL import Image
 
-from schedsampler import evaluate, register_functional
+from schedsampler import evaluate, register_functional, registry
 from schedsampler.evaluation import sources
 from schedsampler.evaluation.arrays import Reading
 from schedsampler.evaluation.features import common_shape, load_batch
@@ -49,6 +49,8 @@ FORMS = {
     "a generator": lambda: (Image.fromarray(pixels) for pixels in PIXELS),
     "labelled data set": lambda: torch.utils.data.TensorDataset(FIRST / 127.5 - 1, torch.arange(12)),
     "data loader": lambda: torch.utils.data.DataLoader(torch.utils.data.TensorDataset(FIRST), batch_size=5),
+    "lists of PIL images": lambda: [[Image.fromarray(pixels) for pixels in batch] for batch in np.split(PIXELS, 3)],
+    "tensor batches": lambda: FIRST.split(5),
     "records": lambda: [{"image": Image.fromarray(pixels), "label": 0} for pixels in PIXELS],
     "folder": lambda: folder("my photos/été 2026"),
     "paths": lambda: [Path(folder("f"), f"{index}.png") for index in range(12)],
@@ -71,6 +73,18 @@ def test_floats_are_rounded_and_clipped():
 def test_range_is_that_of_the_whole_set():
     bright_then_dark = [torch.full((3, 5, 5), 0.0), torch.full((3, 5, 5), -1.0)]
     assert read(bright_then_dark)[:, 0, 0, 0].tolist() == [128, 0]
+
+
+def test_a_range_stated_for_the_samples_is_not_forced_on_the_reference():
+    signed, unit = FIRST / 127.5 - 1, FIRST / 255
+    with pytest.raises(ValueError, match="State the reference_range"):
+        evaluate(signed, unit, value_range=(-1, 1))
+    assert evaluate(signed, unit, value_range=(-1, 1), reference_range=(0, 1), paired=True)["moments"].high == 0
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+def test_32_bit_images(dtype):
+    assert np.array_equal(read([Image.fromarray(PIXELS[0, ..., 0].astype(dtype))])[0, ..., 1], PIXELS[0, ..., 0])
 
 
 def test_kinds_of_file():
@@ -188,3 +202,10 @@ def test_cache_follows_content_and_survives_damage():
     assert images_read("reference") == 12
     power[0] = 2
     assert images_read("reference") == 12
+
+
+def test_cache_tells_apart_plugins_that_agree_on_noise():
+    black, white = np.zeros_like(PIXELS), folder("white", np.full_like(PIXELS, 255))
+    for function in (lambda x: (x == 0).all(1).float().mean((1, 2)), lambda x: (x == 1).all(1).float().mean((1, 2))):
+        registry.functionals._local["share"] = function
+        assert evaluate(black, white, "share")["share"].error == 1

@@ -24,7 +24,8 @@ class Functional:
     features: Callable[[Tensor], Tensor]
     outer: Callable[[Tensor], Tensor | float] | None = None
     name: str = ""
-    registered: bool = False
+    plugin: Callable[..., Tensor] | None = None
+    """The registered function behind it. Only then are its features cached."""
 
     def __call__(self, images: Tensor) -> Tensor:
         with torch.no_grad(), torch.autocast(images.device.type, enabled=False):
@@ -61,7 +62,7 @@ def _one(spec: Any) -> Functional:
         name, *arguments = spec.split(":", 1)
         found = registry.functionals.get(name)
         plugin = found if isinstance(found, Functional) else Functional(found)
-        return Functional(lambda images: plugin.features(images, *arguments), plugin.outer, spec, registered=True)
+        return Functional(lambda images: plugin.features(images, *arguments), plugin.outer, spec, plugin.features)
     if not callable(spec):
         raise TypeError(f"A functional is a registered name or a function of a batch of images, not {spec!r}.")
     own = spec if isinstance(spec, Functional) else Functional(spec)

@@ -1,0 +1,115 @@
+"""How the scheduler is made from a config, saved and loaded. A calibration lives in a file beside the config."""
+
+import inspect
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from diffusers.configuration_utils import ConfigMixin
+from diffusers.schedulers.scheduling_utils import SCHEDULER_CONFIG_NAME
+from huggingface_hub import hf_hub_download
+
+from schedsampler.adapter.config import FORMAT, FORMAT_KEY, resolve
+from schedsampler.calibration.store import FILE, Calibration
+from schedsampler.checks import one_of
+from schedsampler.files import write_bytes
+
+CALIBRATED_KEY = "_calibrated"
+_HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "revision", "token")
+_SAMPLER_OPTIONS = ("schedule", "schedule_options", "horizon", "solver", "stochasticity")
+
+
+class Stored(ConfigMixin):
+    config_name = SCHEDULER_CONFIG_NAME
+    calibration: Calibration | None
+
+    def _complete_config(self) -> None:
+        """Make the config storable as JSON, and explicit enough for a stock scheduler to describe the same model."""
+        config = self.config
+        stated = {"beta_start", "beta_end", "beta_schedule", "clip_sample"}
+        defaults = sorted(set(config.get("_use_default_values", ())) - stated)
+        self.register_to_config(_class_name="OptimalScheduler", _use_default_values=defaults, **{FORMAT_KEY: FORMAT})
+        self.register_to_config(trained_betas=_plain(config.trained_betas))
+        if config.schedule_options is not None:
+            self.register_to_config(schedule_options={k: _plain(v) for k, v in config.schedule_options.items()})
+
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        """The options that choose a sampler, as opposed to describing the model, with their default values."""
+        parameters = inspect.signature(cls).parameters
+        return {key: parameters[key].default for key in _SAMPLER_OPTIONS}
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any], return_unused_kwargs: bool = False, **options: Any) -> Any:
+        """A scheduler for the model that any stock scheduler's config describes."""
+        if not isinstance(config, Mapping):
+            raise TypeError(
+                f"from_config needs a config, such as `pipe.scheduler.config`, not a {type(config).__name__}."
+            )
+        known = inspect.signature(cls).parameters.keys()
+        for key in options:
+            one_of("option", key, known)
+        source = resolve(config) | options
+        if "shift" in options and "flow_shift" in source:
+            source["flow_shift"] = options["shift"]
+        scheduler = cls(**{key: value for key, value in source.items() if key in known})
+        # Other schedulers' keys stay, since pipelines read some and a conversion back needs the rest.
+        foreign = {k: v for k, v in source.items() if k not in scheduler.config and not k.startswith("_")}
+        defaults = {*scheduler.config["_use_default_values"], *(foreign.keys() & source.get("_use_default_values", ()))}
+        scheduler.register_to_config(**foreign, _use_default_values=sorted(defaults))
+        return (scheduler, foreign) if return_unused_kwargs else scheduler
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        pretrained_model_name_or_path: Any,
+        subfolder: str | None = None,
+        return_unused_kwargs: bool = False,
+        **options: Any,
+    ) -> Any:
+        """From a folder or the hub, with the calibration if one was saved."""
+        hub = {key: options.pop(key) for key in _HUB_OPTIONS if key in options}
+        config = cls.load_config(pretrained_model_name_or_path, subfolder=subfolder, **hub)
+        scheduler, unused = cls.from_config(config, return_unused_kwargs=True, **options)
+        scheduler.calibration = _find_calibration(pretrained_model_name_or_path, subfolder, config, hub)
+        if scheduler.calibration and (ignored := [key for key in _SAMPLER_OPTIONS if key in options]):
+            raise ValueError(
+                f"This scheduler is calibrated, which would override {', '.join(ignored)}. "
+                "Use `from_config(scheduler.config, ...)` for an uncalibrated one with other options."
+            )
+        return (scheduler, unused) if return_unused_kwargs else scheduler
+
+    def save_pretrained(self, save_directory: str | os.PathLike[str], push_to_hub: bool = False, **kwargs: Any) -> None:
+        """Write the config and any calibration. An older calibration goes, or it would be loaded with this config."""
+        if self.calibration:
+            self.calibration.save(Path(save_directory, FILE))
+        else:
+            Path(save_directory, FILE).unlink(missing_ok=True)
+        self.save_config(os.fspath(save_directory), push_to_hub=push_to_hub, **kwargs)
+
+    @classmethod
+    def _dict_from_json_file(cls, json_file: str | os.PathLike[str], **_: Any) -> dict[str, Any]:
+        return json.loads(Path(json_file).read_bytes())  # diffusers' own reader rejects a byte-order mark
+
+    def to_json_file(self, json_file_path: str | os.PathLike[str]) -> None:
+        write_bytes(Path(json_file_path), self.to_json_string().encode())
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _find_calibration(
+    source: Any, subfolder: str | None, config: Mapping[str, Any], hub: dict[str, Any]
+) -> Calibration | None:
+    """The config says whether there should be one, so that a lost file is an error and not a slower sampler."""
+    ours = config.get("_class_name") == "OptimalScheduler"
+    expected = ours and config.get(CALIBRATED_KEY)
+    if not Path(source).exists():
+        return Calibration.load(Path(hf_hub_download(source, FILE, subfolder=subfolder, **hub))) if expected else None
+    path = (Path(source).parent if Path(source).is_file() else Path(source, subfolder or "")) / FILE
+    if expected and not path.exists():
+        raise FileNotFoundError(f"This scheduler was saved with a calibration, but {path} is missing.")
+    return Calibration.load(path) if ours and path.exists() else None
