@@ -13,7 +13,7 @@ from schedsampler.adapter.config import bounds_of, signature_of
 from schedsampler.calibration import realism
 from schedsampler.calibration.bands import as_planes
 from schedsampler.calibration.driving import Driver, Tap
-from schedsampler.calibration.fit import blank_table, fit_weights
+from schedsampler.calibration.fit import fit_table
 from schedsampler.calibration.reference import Reference
 from schedsampler.calibration.step import Table
 from schedsampler.calibration.store import Calibration, Check
@@ -124,8 +124,8 @@ class _Job:
             truth = finals(self._tap(**converged), calls)
             for steps in self.counts:
                 path, told = reference.choose(steps)
-                table = blank_table(reference, path, told)
-                fit_weights(driver, self._tap(table), table, reference, path, images)
+                table = Table.blank(reference.grid[path], told, driver.shape)
+                fit_table(driver, self._tap(table), table, reference, path, images)
                 errors = (float((finals(self._tap(t), steps) - truth).square().mean().sqrt()) for t in (table, None))
                 self._conclude(table, "RMSE to the converged run", len(fresh), *errors)
         return self.calibration
@@ -143,7 +143,7 @@ class _Job:
                 grid = tap.own_grid(tap.levels, steps)
 
                 def table_of(knobs: Tensor, grid: Tensor = grid) -> Table:
-                    return realism.knob_table(knobs, grid, tap.levels, channels, self.bounds is not None)
+                    return realism.knob_table(knobs, grid, tap.levels, driver.shape, self.bounds is not None)
 
                 def run(knobs: Tensor, some: range, steps: int = steps) -> Tensor:
                     return judge.features(self._tap(table_of(knobs)), steps, some)

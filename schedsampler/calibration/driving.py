@@ -70,6 +70,7 @@ class Driver:
             raise ValueError(f"{type(pipe).__name__} needs `{wanted}`. Pass a few like those you will sample with.")
         if isinstance(self.arguments.get("prompt"), str):
             self.arguments["prompt"] = [self.arguments["prompt"]]
+        self.conditional = self._condition is not None
         self.conditions = len(self.arguments[self._condition]) if self._condition else 1
         whole_number("The number of prompts", self.conditions)
         self.advance: Callable[[int], None] = lambda calls: None

@@ -3,24 +3,19 @@
 Fitting on the reference's samples instead would never show a step the errors that it has to correct.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
-from schedsampler.calibration.bands import BANDS, as_planes, thinned
+from schedsampler.calibration.bands import Bands, as_planes, thinned
 from schedsampler.calibration.driving import Driver, Stop, Tap
 from schedsampler.calibration.reference import Reference
 from schedsampler.calibration.regression import cross_validated
-from schedsampler.calibration.step import TERMS, CalibratedSolver, Table
+from schedsampler.calibration.step import CORNER, CalibratedSolver, Table
 
 
-def blank_table(reference: Reference, path: list[int], told: Tensor) -> Table:
-    weights = torch.zeros(len(path) - 1, TERMS, len(reference.colours), BANDS)
-    return Table(reference.grid[path], told, weights)
-
-
-def fit_weights(driver: Driver, tap: Tap, table: Table, reference: Reference, path: list[int], images: int) -> None:
+def fit_table(driver: Driver, tap: Tap, table: Table, reference: Reference, path: list[int], images: int) -> None:
     """Fill in `table`, which `tap` holds.
 
     Each row needs every image. If they fit in one batch this is a single pass. Otherwise each batch is run again
@@ -28,27 +23,41 @@ def fit_weights(driver: Driver, tap: Tap, table: Table, reference: Reference, pa
     """
     mine = driver.team.share(range(images))
     targets = dict(zip(mine, reference.samples, strict=True))
-    grams: dict[int, Tensor] = {}
+    seen: dict[int, Tensor] = {}
     due, steps = 0, len(table.weights)
+    # An offset that was fitted on a few prompts would tint every other prompt with their look.
+    with_offset = driver.conditions >= images / 2 or not driver.conditional
 
     def steer(solver: CalibratedSolver, index: int, x: Tensor, estimates: Sequence[Tensor]) -> Tensor:
         nonlocal due
         first_order, modes = solver.expand(index, x, estimates)
         if index == due:
             size = len(driver.batch)
-            target = torch.stack([targets[image][path[index + 1]] for image in driver.batch]).to(x)
-            gap = target - thinned(solver.bands.forward(as_planes(first_order[:size])))
-            products = solver.bands.gram(torch.cat([thinned(modes[:, :size]), gap[None]]))
-            grams.update(zip(driver.batch, products, strict=True))
-            if len(grams) < len(mine):
+            target = torch.stack([targets[image][path[index + 1]] for image in driver.batch])
+            gap = target - thinned(solver.bands.forward(as_planes(first_order[:size]))).cpu()
+            data = torch.cat([thinned(modes[:, :size]).cpu(), gap[None]]).float()
+            seen.update(zip(driver.batch, data.unbind(1), strict=True))
+            if len(seen) < len(mine):
                 raise Stop
-            everyone = driver.gather(torch.stack([grams.pop(image) for image in mine]), images)
-            table.weights[index] = cross_validated(everyone).movedim(-1, 0)
+            data = torch.stack([seen.pop(image) for image in mine], 1)
+            row = fit_row(reference.bands, data, lambda rows: driver.gather(rows, images), with_offset)
+            table.weights[index], table.offsets[index] = solver.weights[index], solver.offsets[index] = row
             due += 1
             if due == steps:
                 raise Stop
-        return solver.combine(first_order, modes, table.weights[index].to(x))
+        return solver.combine(index, first_order, modes)
 
     tap.steer = steer
-    for _ in driver.cover(tap, steps, lambda: [image for image in mine if image not in grams and due < steps]):
+    for _ in driver.cover(tap, steps, lambda: [image for image in mine if image not in seen and due < steps]):
         pass
+
+
+def fit_row(bands: Bands, data: Tensor, gather: Callable[[Tensor], Tensor], with_offset: bool) -> tuple[Tensor, Tensor]:
+    """Weights and offset, from the modes of each term and then of the gap that they are to close.
+
+    Centring the lowest frequencies on their means over images is the same as fitting an offset to each of them.
+    """
+    means = gather(data[..., :CORNER, :CORNER].mean(3).transpose(0, 1)).mean(0) * with_offset
+    data[..., :CORNER, :CORNER] -= means[:, None, :, None]
+    weights = cross_validated(gather(bands.gram(data))).movedim(-1, 0).float()
+    return weights, means[-1] - (weights[..., bands.index[:CORNER, :CORNER]] * means[:-1]).sum(0)

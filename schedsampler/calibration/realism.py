@@ -12,9 +12,8 @@ import torch
 from scipy.optimize import lsq_linear
 from torch import Tensor
 
-from schedsampler.calibration.bands import BANDS
 from schedsampler.calibration.driving import Driver, Tap
-from schedsampler.calibration.step import TERMS, Table
+from schedsampler.calibration.step import Table
 from schedsampler.evaluation.arrays import Reading
 from schedsampler.evaluation.features import Extractor, common_shape
 from schedsampler.evaluation.functionals import Spec, resolve
@@ -33,7 +32,7 @@ PROBES = 32
 MIN_REAL = 16
 
 
-def knob_table(knobs: Tensor, grid: Tensor, model: Levels, channels: int, pixels: bool) -> Table:
+def knob_table(knobs: Tensor, grid: Tensor, model: Levels, shape: tuple[int, ...], pixels: bool) -> Table:
     """The ordinary solver on `grid` as a table, changed by the knobs. A knob's unit is a clearly visible change."""
     horizon, stop, caution, early, middle, lean = knobs.tolist()
     steps = len(grid) - 1
@@ -45,7 +44,8 @@ def knob_table(knobs: Tensor, grid: Tensor, model: Levels, channels: int, pixels
     sigmas = (sigmas / 0.99 ** torch.arange(steps)).cummin(0).values * 0.99 ** torch.arange(steps)
     told = (sigmas * torch.exp(0.25 / steps * caution * hump)).clamp(max=model.sigmas[-1])
     grid = torch.cat([sigmas, grid[-1:]])
-    weights = torch.zeros(steps, TERMS, channels, BANDS)
+    table = Table.blank(grid, told, shape)
+    weights = table.weights
     for i, row in enumerate(build_table("third", grid, model, pixels=pixels)):
         # Weights on past estimates, rewritten as weights on their differences.
         for lag in range(1, HISTORY):
@@ -53,7 +53,7 @@ def knob_table(knobs: Tensor, grid: Tensor, model: Levels, channels: int, pixels
         contrast = 0.15 * (early * max(1 - 2 * float(u[i]), 0) + middle * float(hump[i] * (1 - u[i])))
         weights[i, 0, :, 1:] = contrast * sum(row.estimates)
     weights[-1, 1] += 0.3 * lean
-    return Table(grid, told, weights)
+    return table
 
 
 class Judge:

@@ -19,7 +19,7 @@ _STILL_NOISE = 0.027
 """A level can be the first of K if the reference has moved no further from the initial noise than this over root K."""
 
 _CANDOUR = 4.0
-"""This over K, at most 0.8, is the share of unpredicted detail that is made up for by telling of less noise."""
+"""This over K, at most 1/2, is the share of unpredicted detail that is made up for by telling of less noise."""
 
 
 class Reference:
@@ -33,7 +33,7 @@ class Reference:
         if not products.isfinite().all():
             raise FloatingPointError("The model gave values that are not finite. Half precision can cause this.")
         self.colours = torch.linalg.eigh(products).eigenvectors.T.float()
-        bands = Bands(self.colours, *finals.shape[-2:])
+        self.bands = bands = Bands(self.colours, *finals.shape[-2:])
         self.samples, gram = [], torch.zeros(())
         while runs:
             modes = bands.forward(runs.pop(0))
@@ -98,6 +98,6 @@ class Reference:
         sigmas = self.grid[path[:-1]]
         missing = [0.0] + [unpredicted[path[max(k - 1, 0)], path[k], path[k + 1]] for k in range(len(path) - 2)]
         share = (torch.tensor(missing).sqrt() / self.model.scales(sigmas)[1]).clamp(max=0.1)
-        return (sigmas * torch.exp(-min(_CANDOUR / len(sigmas), 0.8) * share)).maximum(
+        return (sigmas * torch.exp(-min(_CANDOUR / len(sigmas), 0.5) * share)).maximum(
             sigmas.clamp(max=self.model.sigmas[0])
         )

@@ -1,7 +1,7 @@
 """A calibration, and its file: safetensors, with a JSON header in the metadata."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self
 
@@ -77,7 +77,7 @@ class Calibration:
         if version > FORMAT:
             raise ValueError(f"The calibration {path} has format {version}; upgrade schedsampler to read it.")
         counts = [int(name.partition(".")[0]) for name in tensors if name.endswith(".grid")]
-        tables = {k: Table(*(tensors[f"{k}.{name}"] for name in ("grid", "told", "weights"))) for k in sorted(counts)}
+        tables = {k: Table(*(tensors[f"{k}.{part.name}"] for part in fields(Table))) for k in sorted(counts)}
         checks = {int(steps): Check(**check) for steps, check in header["checks"].items()}
         return cls(header["signature"], tuple(header["shape"]), tensors["colours"], tables, checks)
 

@@ -9,7 +9,7 @@ from schedsampler.evaluation.statistics import distance
 from schedsampler.report.tables import show
 
 TRIALS = 1000
-SIZES = (0, 3, 10)
+SIZES = (0, 5)
 
 
 def case(count, dimension, paired, generator):

@@ -1,6 +1,6 @@
 """The call saving on google/ddpm-cifar10-32, and the default scheduler's distance to real images.
 
-Everything is kept in --out, so the command resumes. It takes about 160,000 image-calls.
+Everything is kept in --out, so the command resumes. It takes about 140,000 image-calls.
 """
 
 import time
@@ -51,7 +51,8 @@ def against_best(pairs, title):
         for name in stock.TO_REAL:
             best = min(rivals, key=lambda rival: rival.errors[name].error)
             gap = "{:+.3f} [{:+.3f}, {:+.3f}]".format(*difference(run, best, name))
-            rows.append([run.sampler.name, run.calls, name, f"{run.errors[name].error:.3f}", gap, best.sampler.name])
+            rival = f"{best.sampler.name} at {best.calls}"
+            rows.append([run.sampler.name, run.calls, name, f"{run.errors[name].error:.3f}", gap, rival])
     show(["sampler", "calls", "error", "ours", "less the best stock [95% interval]", "best stock"], rows, title)
 
 
@@ -71,19 +72,19 @@ def main(
     full, half, unseen = study(seeds), study(seeds // 2), study(seeds // 2, UNSEEN)
     theirs = [full.run(sampler, calls) for calls, samplers in plan.items() if calls < 50 for sampler in samplers]
     optimal = parse_sampler("optimal", pipe)
-    with_data = calibrated(pipe, out, "calibrated with data", WITH_DATA, team, reference=fitting)
+    with_data = {k: calibrated(pipe, out, f"with data, {k}", [k], team, reference=fitting) for k in WITH_DATA}
     ours = full.run_all([calibrated(pipe, out, "calibrated", PLAIN, team)], PLAIN)[0]
-    ours += full.run_all([with_data], WITH_DATA)[0]
+    ours += [full.run(sampler, calls) for calls, sampler in with_data.items()]
     default = full.run_all([optimal], DEFAULT)[0]
-    at_fifty = [*half.run_all(plan[50], [50])[0], half.run(parse_sampler("converged", pipe), stock.CONVERGED_CALLS)]
-    long_runs = [(half.run(optimal, 50), at_fifty), (half.run(with_data, 10), at_fifty)]
+    at_fifty = [half.run(sampler, calls) for calls, samplers in plan.items() if calls >= 20 for sampler in samplers]
+    long_runs = [(half.run(optimal, 50), at_fifty), (half.run(with_data[10], 10), at_fifty)]
     again = [[unseen.run(r.sampler, r.calls) for r in runs if r.calls in (5, 10, 20)] for runs in (ours, theirs)]
     if team.leads:
         errors(ours + default + theirs, stock.TO_CONVERGED + stock.TO_REAL, f"Errors on {seeds} seeds")
         savings(ours, theirs, FOUR_ERRORS, "Call saving")
         savings(*again, [*UNSEEN, *(name + TO_DATA for name in UNSEEN)], f"In an unseen network, {seeds // 2} seeds")
         against_best([(r, [s for s in theirs if s.calls == r.calls]) for r in default], "The default, to real images")
-        against_best(long_runs, f"Against stock at 50 calls, {seeds // 2} seeds")
+        against_best(long_runs, f"Against the best stock at 20 to 50 calls, {seeds // 2} seeds")
 
 
 if __name__ == "__main__":

@@ -82,12 +82,10 @@ def screen(pipe, folder, real, team=None):
     through |= {sampler.name: sampler for sampler in samplers if sampler.name in SEEDED}
     second = screening(pipe, folder, real, 32, team)
     at = {calls: second.run_all(through.values(), [calls])[0] for calls in (5, 10, 20)}
-    plan = {calls: best(runs, TO_CONVERGED + TO_REAL) for calls, runs in at.items()}
-    plan[30] = best(at[20], ("dinov2", RMSE))
-    # By 50 calls the deterministic settings with a full horizon are the converged run, which is measured anyway.
-    plan[50] = {
-        name: sampler
-        for kind in ("sigma_max", "sa:timestep")
-        for name, sampler in best([run for run in at[20] if kind in run.sampler.name], TO_REAL[1:2]).items()
-    }
+    # A stochastic run does not follow the converged run's noise, so on few seeds it would win those errors by chance.
+    quiet = {calls: [run for run in runs if run.sampler.name not in NOISY] for calls, runs in at.items()}
+    plan = {calls: best(quiet[calls], TO_CONVERGED) | best(runs, TO_REAL) for calls, runs in at.items()}
+    plan[30] = best(quiet[20], ("dinov2", RMSE))
+    # Deterministic settings have converged by then, so only noise can make 50 calls better than fewer.
+    plan[50] = best([run for run in at[20] if run.sampler.name in NOISY], TO_REAL[:1])
     return {calls: list(plan[calls].values()) for calls in sorted(plan)}

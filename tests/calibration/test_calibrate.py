@@ -113,7 +113,7 @@ def test_check_uses_seeds_that_were_not_fitted_on_and_is_reported(capsys, monkey
 
 @pytest.mark.parametrize("weight", [0.5, float("nan")])
 def test_a_bad_fit_is_never_returned(monkeypatch, weight):
-    monkeypatch.setattr("schedsampler.calibration.fit.cross_validated", lambda grams: torch.full((4, 12, 8), weight))
+    monkeypatch.setattr("schedsampler.calibration.fit.cross_validated", lambda grams: torch.full((4, 12, 7), weight))
     pipe = latent_pipeline()
     scheduler = calibrate(pipe, steps=5, progress=False)
     assert not scheduler.calibration.checks[5].kept

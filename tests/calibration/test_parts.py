@@ -41,6 +41,6 @@ def test_regression_finds_true_weights_and_shrinks_false_ones():
 def test_knobs_at_rest_are_the_ordinary_solver(model):
     scheduler, x = ready(OptimalScheduler(**model), 12), randn(2, 3, 4, 4)
     expected = loop(scheduler, x)
-    table = knob_table(torch.zeros(KNOBS), scheduler.grid, scheduler.levels, 3, "clip_sample" in model)
+    table = knob_table(torch.zeros(KNOBS), scheduler.grid, scheduler.levels, (3, 4, 4), "clip_sample" in model)
     scheduler.calibration = Calibration(signature_of(scheduler.config), (3, 4, 4), torch.eye(3), {12: table})
     assert torch.allclose(loop(ready(scheduler, 12), x), expected, atol=1e-4)

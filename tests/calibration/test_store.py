@@ -24,7 +24,7 @@ def test_round_trip_is_whole_and_small(scheduler):
     loaded = OptimalScheduler.from_pretrained("saved")
     assert torch.equal(loop(ready(loaded, 3), X), loop(ready(scheduler, 3), X))
     assert loaded.calibration.checks == scheduler.calibration.checks
-    assert FILE.stat().st_size < 20_000
+    assert FILE.stat().st_size < 25_000
 
 
 def test_saving_an_uncalibrated_scheduler_over_it_leaves_no_calibration(scheduler):
