@@ -49,7 +49,9 @@ def claim(folder: Path, settings: Mapping[str, Any]) -> None:
 
 def describe(pipe: Any, request: Request) -> dict[str, Any]:
     """Everything besides the sampler that decides an image."""
-    config = {key: value for key, value in pipe.scheduler.config.items() if not key.startswith("_")}
+    whole = pipe.scheduler.config
+    # Without the defaults, which gain keys from one release of diffusers to the next.
+    config = {k: v for k, v in whole.items() if not k.startswith("_") and k not in whole.get("_use_default_values", ())}
     return {
         "weights": fingerprint(pipe),
         "model_config": {key: repr(value) for key, value in sorted(config.items())},

@@ -10,6 +10,7 @@ The multistep solvers differ only in the polynomial that stands in for D(s).
 """
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -35,23 +36,25 @@ _MOST_LEAN = 0.7
 _NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(16)
 
 
+Floats = tuple[float, ...]
+
+
 class Row(NamedTuple):
     sample: float
-    estimates: tuple[float, ...]
+    estimates: Floats
     noise: float = 0.0
 
 
 def build_table(solver: str, grid: Tensor, model: Levels, alpha: float = 0.0, pixels: bool = False) -> list[Row]:
     """The rows for a run that starts at grid[0] with no history."""
-    if solver == "paper":
-        return _paper(grid, model, alpha)
-    return _multistep(ORDERS[solver], grid, model, alpha, pixels)
+    sigma, a, b = (tuple(values.tolist()) for values in (grid, *model.scales(grid)))
+    return _paper(sigma, a, b, alpha) if solver == "paper" else _multistep(ORDERS[solver], sigma, a, b, alpha, pixels)
 
 
-def _paper(grid: Tensor, model: Levels, alpha: float) -> list[Row]:
+def _paper(levels: Floats, a: Floats, b: Floats, alpha: float) -> list[Row]:
     """Freeze R = score(Y) + Y = (a D - a^2 Y) / b^2, and integrate the rest of the backward process exactly."""
-    norm = np.hypot(*(scale.numpy() for scale in model.scales(grid)))  # x = norm * Y
-    sigma = np.nan_to_num(grid.numpy(), posinf=PURE_NOISE)
+    norm = np.hypot(a, b)  # x = norm * Y
+    sigma = np.nan_to_num(levels, posinf=PURE_NOISE)
     g = np.log1p(sigma**2) / 2
     rows = []
     for i, d in enumerate(-np.diff(g)):
@@ -63,13 +66,12 @@ def _paper(grid: Tensor, model: Levels, alpha: float) -> list[Row]:
     return rows
 
 
-def _multistep(order: int, grid: Tensor, model: Levels, alpha: float, pixels: bool) -> list[Row]:
+@lru_cache(32)
+def _multistep(order: int, sigma: Floats, a: Floats, b: Floats, alpha: float, pixels: bool) -> list[Row]:
     """Predict from the last `order` estimates; redo the previous step with the new estimate, which costs no call.
 
     The correction is linear in the estimates, so it folds into the row and no past sample is kept.
     """
-    a, b = (scale.tolist() for scale in model.scales(grid))
-    sigma = grid.tolist()
     rows = []
     predicted = np.zeros(0)
     for i in range(len(sigma) - 1):
@@ -94,7 +96,7 @@ def _multistep(order: int, grid: Tensor, model: Levels, alpha: float, pixels: bo
     return rows
 
 
-def _integrals(high: float, low: float, past: list[float], alpha: float, pixels: bool) -> NDArray[np.float64]:
+def _integrals(high: float, low: float, past: Floats, alpha: float, pixels: bool) -> NDArray[np.float64]:
     """The integral, dr over one step, of each Lagrange polynomial through the levels `past`."""
     power = 1 + alpha**2
     length = min(math.log(high / low), 20 / power)  # beyond this r is below 1e-8

@@ -1,0 +1,33 @@
+"""Files that a released version wrote. Never regenerate them: every later version has to open them as they are."""
+
+import json
+import shutil
+
+import pytest
+import torch
+
+from schedsampler import OptimalScheduler
+from tests.conftest import ROOT
+from tests.helpers import loop, ready
+
+STORED = ROOT / "tests" / "stored" / "1"
+
+
+@pytest.mark.parametrize("steps", [3, 8])
+def test_calibration_gives_the_samples_that_it_gave(steps):
+    scheduler = OptimalScheduler.from_pretrained(STORED / "calibration")
+    x = torch.arange(192.0).square().sin().view(1, 3, 8, 8)
+    expected = json.loads((STORED / "samples.json").read_text())[str(steps)]
+    assert scheduler.calibration.checks[steps].kept
+    assert loop(ready(scheduler, steps), x)[0, :, 2, ::3].flatten().tolist() == pytest.approx(expected, rel=1e-3)
+
+
+def test_config_keeps_its_options():
+    config = OptimalScheduler.from_pretrained(STORED / "config").config
+    assert (config.prediction_type, config.shift, config.solver) == ("flow_prediction", 3.0, "second")
+    assert (config.schedule, config.schedule_options) == ("karras", {"rho": 5})
+
+
+def test_run_resumes(cli):
+    shutil.copytree(STORED / "run", "run")
+    assert "2 images" in cli("sample", "exact", "-k", 4, "-n", 2, "-o", "run")
