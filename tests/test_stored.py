@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -30,4 +31,6 @@ def test_config_keeps_its_options():
 
 def test_run_resumes(cli):
     shutil.copytree(STORED / "run", "run")
-    assert "2 images" in cli("sample", "exact", "-k", 4, "-n", 2, "-o", "run")
+    cli("sample", "exact", "-k", 4, "-n", 2, "-o", "run")
+    assert Path("run/000000.png").read_bytes() == (STORED / "run/000000.png").read_bytes()
+    assert Path("run/000001.png").exists()

@@ -126,8 +126,10 @@ class _Job:
                 path, told = reference.choose(steps)
                 table = Table.blank(reference.grid[path], told, driver.shape)
                 fit_table(driver, self._tap(table), table, reference, path, images)
-                errors = (float((finals(self._tap(t), steps) - truth).square().mean().sqrt()) for t in (table, None))
-                self._conclude(table, "RMSE to the converged run", len(fresh), *errors)
+                # Each image's own RMSE, averaged: one image that lands in another mode should not outvote the rest.
+                squares = ((finals(self._tap(t), steps) - truth).square().flatten(1) for t in (table, None))
+                errors = (float(square.mean(1).sqrt().mean()) for square in squares)
+                self._conclude(table, "the mean RMSE to the converged run", len(fresh), *errors)
         return self.calibration
 
     def towards_real(self, judge: realism.Judge, images: int) -> Calibration:

@@ -44,4 +44,4 @@ def sample(
     out = out or runs.default_folder("sample", runs.describe(pipe, request), runs.identify(chosen, steps))
     paths, _ = runs.sample(pipe, chosen, steps, count, out, request, batch_size=batch_size, team=team)
     if team.leads:
-        print(f"{count} images are in {out}. See {runs.write_contact_sheet(paths, out)}.")
+        print(f"The images are in {out}. See {runs.write_contact_sheet(paths, out)}.")

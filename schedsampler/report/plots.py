@@ -55,7 +55,8 @@ def errors_against_calls(runs: Sequence[Run]) -> Figure:
                 capsize=3,
                 label=literal(name),
             )
-        panel.set(title=literal(error), xlabel="network calls", xscale="log", ylim=(0, None))
+        top = 1.05 * max(run.errors[error].high for run in runs) or 1
+        panel.set(title=literal(error), xlabel="network calls", xscale="log", ylim=(0, top))
         panel.set_xticks(counts, map(str, counts))
         panel.minorticks_off()
     _legend(figure, axes[0])

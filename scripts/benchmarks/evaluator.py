@@ -19,12 +19,13 @@ COUNT = 64
 
 # The stand-in has the width of DINOv2's features, so that memory and statistics are those of the real thing.
 AT_SCALE = """
-import resource, sys, time
+import re, sys, time
 from schedsampler import evaluate, register_functional
 register_functional("wide", lambda images: images.flatten(1)[:, :384])
-before, started = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
+peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])  # Linux
+before, started = peak(), time.perf_counter()
 evaluate(*sys.argv[1:], ["moments", "spectrum", "fourier", "wide"], fid_kid=False, cache=False)
-print(time.perf_counter() - started, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 2**20)
+print(time.perf_counter() - started, (peak() - before) / 2**20)
 """
 
 
