@@ -68,21 +68,23 @@ def distance(x: Tensor, y: Tensor, paired: bool = False) -> Estimate:
     square = max(sum(t[1] for t in traces) + 2 * cross, trace**2 / x.shape[1])  # tr S^2
     null_variance = 2 * square + sum(2 * t[1] / (len(root) - 1) for t, root in zip(traces, roots, strict=True))
     lopsided = sum(t[2] for t in traces) / max(sum(t[1] ** 1.5 for t in traces), 1e-300)  # tr S^3 / (tr S^2)^1.5
-    # The noise along delta, which is known only as far as delta stands out; short of that, along the main directions.
-    typical, doubt = square / trace, math.sqrt(null_variance)
+    # The noise along delta, which is known only as far as delta stands out; short of that, along a typical direction.
+    typical, main, doubt = square / trace, lopsided * math.sqrt(square), math.sqrt(null_variance)
     measured = max(sum(float((root @ d).square().sum()) for root in roots) - square, 0)
-    along = min((measured + lopsided * math.sqrt(square) * doubt) / (max(observed, 0) + doubt), trace)
+    along = min((measured + typical * doubt) / (max(observed, 0) + doubt), trace)
     freedom = trace**2 / sum(t[0] ** 2 / (len(root) - 1) for t, root in zip(traces, roots, strict=True))
     # Student's allowance for having estimated S. Fourth moments enter, so they get half the usual degrees of freedom.
     allowance = float(special.stdtrit((freedom + 1) / 2, _TAIL) / special.ndtri(_TAIL))
 
-    def quantile(theta: float, level: float, noise: float = along) -> float:
-        variance = null_variance + 4 * theta * noise
+    def quantile(theta: float, level: float, noise: float = along, extra: float = 0.0) -> float:
+        variance = null_variance + 4 * (theta * noise + extra)
         skew = (8 * lopsided * square**1.5 + 24 * theta * noise**2) / variance**1.5
         return theta + allowance * math.sqrt(variance) * _standard_gamma(level, skew)
 
     low = _solve(lambda theta: quantile(theta, 1 - _TAIL) - observed, doubt)
-    high = _solve(lambda theta: quantile(theta, _TAIL) - max(observed, 0), doubt)
+    # A part of delta that the noise has hidden tends to lie where the noise is largest. A quarter is put there.
+    seen, steeper = max(observed, 0), max(main - along, 0) / 4
+    high = _solve(lambda theta: quantile(theta, _TAIL, extra=max(theta - seen, 0) * steeper) - seen, doubt)
     detectable = _solve(lambda theta: quantile(theta, 1 - _POWER, typical) - quantile(0, 1 - _TAIL), doubt)
     return Estimate(error, math.sqrt(low), math.sqrt(high), math.sqrt(detectable))
 

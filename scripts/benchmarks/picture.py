@@ -31,7 +31,7 @@ def main(out: Path = Path("runs/benchmark"), picture: Path = Path("docs/same-see
         axes.imshow(contact_sheet(study.images(*run)[0], COLUMNS), interpolation="nearest")
         axes.set(xticks=[], yticks=[], frame_on=False)
         axes.set_ylabel(label, rotation=0, ha="right", va="center")
-    figure.savefig(picture, dpi=100)
+    figure.savefig(picture, dpi=100, bbox_inches="tight")
 
 
 if __name__ == "__main__":

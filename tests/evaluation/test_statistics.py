@@ -49,6 +49,13 @@ def test_intervals_cover_without_padding(count, dimension, paired, shape):
     check_coverage(count, dimension, paired, shape, (0, 2, 10))
 
 
+def test_interval_covers_an_error_that_lies_partly_along_the_noisiest_direction():
+    spread, shift, generator = torch.tensor([1.0] + [0.3] * 15), torch.zeros(16), torch.Generator().manual_seed(0)
+    shift[:2] = 0.25
+    draws = (torch.randn(2, 256, 16, generator=generator) * spread for _ in range(TRIALS))
+    assert sum(distance(x + shift, y).high < float(shift.norm()) for x, y in draws) / TRIALS < 0.04
+
+
 @pytest.mark.parametrize("paired", [False, True])
 def test_detectable_error_is_found_four_times_in_five(paired):
     detectable = [e.detectable for _, _, e in trials(32, 16, paired, "white", [0])]
