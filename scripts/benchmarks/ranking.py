@@ -25,7 +25,7 @@ EXPONENTIAL, LINSPACE = (
     "unipc:solver_order=3,use_exponential_sigmas=True",
     "unipc:solver_order=2,timestep_spacing=linspace",
 )
-PAIRS = [((EXPONENTIAL, 10), (LINSPACE, 10)), ((EXPONENTIAL, 14), (EXPONENTIAL, 10))]
+PAIRS = [((EXPONENTIAL, 10), (LINSPACE, 10)), ((EXPONENTIAL, 20), (EXPONENTIAL, 10))]
 """The better sampler first."""
 
 
