@@ -82,8 +82,9 @@ def distance(x: Tensor, y: Tensor, paired: bool = False) -> Estimate:
         return theta + allowance * math.sqrt(variance) * _standard_gamma(level, skew)
 
     low = _solve(lambda theta: quantile(theta, 1 - _TAIL) - observed, doubt)
-    # A part of delta that the noise has hidden tends to lie where the noise is largest. A quarter is put there.
-    seen, steeper = max(observed, 0), max(main - along, 0) / 4
+    # A part of delta that the noise has hidden tends to lie where the noise is largest. Up to half is put there,
+    # and less with few images, where the allowances above have widened the interval already.
+    seen, steeper = max(observed, 0), max(main - along, 0) / 2 * freedom / (freedom + 64)
     high = _solve(lambda theta: quantile(theta, _TAIL, extra=max(theta - seen, 0) * steeper) - seen, doubt)
     detectable = _solve(lambda theta: quantile(theta, 1 - _POWER, typical) - quantile(0, 1 - _TAIL), doubt)
     return Estimate(error, math.sqrt(low), math.sqrt(high), math.sqrt(detectable))
