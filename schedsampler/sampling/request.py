@@ -68,7 +68,7 @@ def read_request(seed: int, prompts: Sequence[str] | None, file: Path | None, pa
 
 
 def read_prompts(path: Path) -> list[str]:
-    """One prompt on each line. Blank lines and the space around a prompt do not count."""
+    """One prompt on each line. Blank lines do not count, and any run of white space is one space."""
     if path.stat().st_size > MAX_PROMPT_BYTES:
         raise ValueError(f"{path} is over the limit of {MAX_PROMPT_BYTES // 2**20} MiB for a prompts file.")
     advice = f"{path} is not UTF-8 text. Save it again with the encoding UTF-8."
@@ -78,7 +78,7 @@ def read_prompts(path: Path) -> list[str]:
         raise ValueError(advice) from error
     if "\0" in text:
         raise ValueError(advice)
-    prompts = [line.strip() for line in unicodedata.normalize("NFC", text).split("\n") if line.strip()]
+    prompts = [" ".join(line.split()) for line in unicodedata.normalize("NFC", text).split("\n") if line.strip()]
     if not prompts:
         raise ValueError(f"{path} holds no prompts.")
     return prompts

@@ -107,7 +107,7 @@ def test_a_full_disk_leaves_earlier_images_whole(monkeypatch):
         "un café, noir\na <b>cat</b>".encode(),
         "un café, noir\r\na <b>cat</b>\r\n".encode("utf-8-sig"),
         "\n  un cafe\u0301, noir \n\n\t\na <b>cat</b>\n\n".encode(),
-        "un café, noir\ra <b>cat</b>".encode(),
+        "un\u00a0café, noir\ra <b>cat</b>".encode(),
     ],
 )
 def test_prompts_as_people_save_them(content):
