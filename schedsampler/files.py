@@ -1,4 +1,4 @@
-"""Writing files so that a kill or a full disk never leaves half of one."""
+"""Files: written whole or not at all, and named in every error."""
 
 import hashlib
 import json
@@ -7,6 +7,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+_CLUTTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "$recycle.bin", "system volume information"}  # Windows
+_CLUTTER |= {"__macosx", "icon\r", "lost+found", "@eadir", "#recycle", "#snapshot"}  # macOS, Linux and Synology
+
+
+def is_clutter(name: str) -> bool:
+    """Whether a file or folder is hidden, or one that a system leaves without being asked."""
+    return name.startswith(".") or name.lower() in _CLUTTER
 
 
 @contextmanager
@@ -17,6 +25,10 @@ def replacing(path: Path) -> Iterator[Path]:
     try:
         yield draft
         draft.replace(path)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(draft)):
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        raise
     finally:
         draft.unlink(missing_ok=True)
 
@@ -28,6 +40,20 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 def write_json(path: Path, content: Any) -> None:
     write_bytes(path, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False).encode() + b"\n")
+
+
+def read_json(path: Path) -> Any:
+    """With or without a byte-order mark."""
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise ValueError(f"{path} is not valid JSON: {error}") from error
+
+
+def read_object(path: Path) -> dict[str, Any]:
+    if not isinstance(content := read_json(path), dict):
+        raise ValueError(f"{path} must hold a JSON object, in curly brackets.")
+    return content
 
 
 def digest(*parts: Any) -> str:

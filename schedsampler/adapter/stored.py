@@ -1,20 +1,22 @@
 """How the scheduler is made from a config, saved and loaded. A calibration lives in a file beside the config."""
 
 import inspect
-import json
 import os
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import diffusers
 from diffusers.configuration_utils import ConfigMixin
 from diffusers.schedulers.scheduling_utils import SCHEDULER_CONFIG_NAME
 from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import EntryNotFoundError
 
 from schedsampler.adapter.config import FORMAT, FORMAT_KEY, resolve
 from schedsampler.calibration.store import FILE, Calibration
 from schedsampler.checks import one_of
-from schedsampler.files import write_bytes
+from schedsampler.files import read_object, replacing, write_bytes
 
 CALIBRATED_KEY = "_calibrated"
 _HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "revision", "token")
@@ -82,16 +84,20 @@ class Stored(ConfigMixin):
         return (scheduler, unused) if return_unused_kwargs else scheduler
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], push_to_hub: bool = False, **kwargs: Any) -> None:
-        """Write the config and any calibration. An older calibration goes, or it would be loaded with this config."""
-        if self.calibration:
-            self.calibration.save(Path(save_directory, FILE))
-        else:
-            Path(save_directory, FILE).unlink(missing_ok=True)
-        self.save_config(os.fspath(save_directory), push_to_hub=push_to_hub, **kwargs)
+        """Write the config and any calibration. What the folder held is touched only once both are on the disk."""
+        folder = Path(save_directory)
+        with replacing(folder / self.config_name) as config:
+            config.write_bytes(self.to_json_string().encode())
+            if self.calibration:
+                self.calibration.save(folder / FILE)
+        if not self.calibration:
+            (folder / FILE).unlink(missing_ok=True)  # or it would be loaded with this config
+        if push_to_hub:
+            self.save_config(os.fspath(folder), push_to_hub=True, **kwargs)
 
     @classmethod
     def _dict_from_json_file(cls, json_file: str | os.PathLike[str], **_: Any) -> dict[str, Any]:
-        return json.loads(Path(json_file).read_bytes())  # diffusers' own reader rejects a byte-order mark
+        return read_object(Path(json_file))  # diffusers' own reader rejects a byte-order mark
 
     def to_json_file(self, json_file_path: str | os.PathLike[str]) -> None:
         write_bytes(Path(json_file_path), self.to_json_string().encode())
@@ -104,12 +110,28 @@ def _plain(value: Any) -> Any:
 def _find_calibration(
     source: Any, subfolder: str | None, config: Mapping[str, Any], hub: dict[str, Any]
 ) -> Calibration | None:
-    """The config says whether there should be one, so that a lost file is an error and not a slower sampler."""
-    ours = config.get("_class_name") == "OptimalScheduler"
-    expected = ours and config.get(CALIBRATED_KEY)
+    """The config says whether there should be one, so that a lost file is an error and not a slower sampler.
+
+    Another class's config may only have inherited that key, so its file may be absent. Beside a stock scheduler's
+    config, the file is left over from an earlier save.
+    """
+    name, calibrated = str(config.get("_class_name") or "OptimalScheduler"), config.get(CALIBRATED_KEY)
+    ours, stock = name == "OptimalScheduler", name in dir(diffusers)
     if not Path(source).exists():
-        return Calibration.load(Path(hf_hub_download(source, FILE, subfolder=subfolder, **hub))) if expected else None
+        if calibrated and not stock:
+            try:
+                return Calibration.load(Path(hf_hub_download(source, FILE, subfolder=subfolder, **hub)))
+            except EntryNotFoundError:
+                if ours:
+                    raise
+        return None
     path = (Path(source).parent if Path(source).is_file() else Path(source, subfolder or "")) / FILE
-    if expected and not path.exists():
-        raise FileNotFoundError(f"This scheduler was saved with a calibration, but {path} is missing.")
-    return Calibration.load(path) if ours and path.exists() else None
+    if not path.exists():
+        if ours and calibrated:
+            raise FileNotFoundError(f"This scheduler was saved with a calibration, but {path} is missing.")
+        return None
+    if stock or not (ours or calibrated):
+        advice = 'To use it, set "_class_name" to "OptimalScheduler" there.'
+        warnings.warn(f"{path} is ignored, because the config beside it is a {name}'s. {advice}", stacklevel=3)
+        return None
+    return Calibration.load(path)
