@@ -1,15 +1,13 @@
 """From two sets of features to a result."""
 
-import math
-import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from schedsampler.evaluation.functionals import Functional
+from schedsampler.evaluation.peers import frechet_distance, kernel_distance
 from schedsampler.evaluation.statistics import Estimate, distance, nonlinear_difference
 
 FORMAT = 1
@@ -62,31 +60,3 @@ def score(
     )
     first = next(iter(functionals))
     return Evaluation(estimates, len(samples[first]), len(reference[first]), paired, shape, fid, kid)
-
-
-def frechet_distance(x: Tensor, y: Tensor) -> float:
-    from torchmetrics.image.fid import FrechetInceptionDistance
-
-    return max(float(_on_features(FrechetInceptionDistance, x, y)), 0.0)
-
-
-def kernel_distance(x: Tensor, y: Tensor) -> float:
-    """KID over torchmetrics' usual 100 subsets of 1,000, or of as many as there are."""
-    from torchmetrics.image.kid import KernelInceptionDistance
-
-    size = min(1000, len(x), len(y))
-    with warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
-        warnings.filterwarnings("ignore", "Metric `Kernel Inception Distance` will save")
-        torch.default_generator.manual_seed(0)
-        subsets = 1 if size == len(x) == len(y) else 100
-        return float(_on_features(KernelInceptionDistance, x, y, subsets=subsets, subset_size=size)[0])
-
-
-def _on_features(kind: type, x: Tensor, y: Tensor, **options: int) -> Any:
-    """A torchmetrics score from features that are already computed, at the network's own scale."""
-    ready: Any = torch.nn.Identity()
-    ready.num_features = x.shape[1]
-    metric = kind(ready, sync_on_compute=False, **options)
-    for features, real in ((x, False), (y, True)):
-        metric.update(features * math.sqrt(x.shape[1]), real)
-    return metric.compute()

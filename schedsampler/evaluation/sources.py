@@ -2,9 +2,6 @@
 
 import io
 import os
-import re
-import shutil
-import tempfile
 import zipfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -14,15 +11,14 @@ from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from schedsampler.evaluation.arrays import Reading, as_numpy, channels_last, range_of, to_rgb8
+from schedsampler.evaluation.containers import HEIC, SUFFIXES, image_names, unpack, walk
 
 MAX_IMAGES = 1_000_000
 MAX_PIXELS = 64_000_000
 MAX_FILE_BYTES = 2**29
-MAX_ARRAY_BYTES = 2**36
-SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif", ".heic", ".heif"}
 
 
 class Source(ABC):
@@ -84,7 +80,12 @@ class FileSource(Source):
         try:
             yield
         except Exception as error:  # decoders raise many types
-            raise ValueError(f"Cannot read the image {name} in {self.origin}: {error}") from error
+            cause = str(error)
+            if isinstance(error, UnidentifiedImageError):
+                heic = PurePath(name).suffix.lower() in HEIC
+                cause = "HEIC is not supported" if heic else "it is damaged, or in a format that is not supported"
+                cause += ". Convert it to JPEG or PNG, or remove it."
+            raise ValueError(f"Cannot read the image {name} in {self.origin}: {cause}") from error
 
     def __len__(self) -> int:
         return len(self._names)
@@ -159,16 +160,16 @@ def _open_path(path: Path, reading: Reading) -> Source:
     if not path.exists():
         raise FileNotFoundError(f"There is no file or folder {path}.")
     if path.is_dir():
-        return FileSource(_image_names(_walk(path)), lambda name: (path / name).open("rb"), str(path))
+        return FileSource(image_names(walk(path), MAX_IMAGES + 1), lambda name: (path / name).open("rb"), str(path))
     kind = path.suffix.lower()
     if kind in SUFFIXES:
         return FileSource([path], lambda name: name.open("rb"), str(path))
     try:
         if kind == ".zip":
             archive = zipfile.ZipFile(path)
-            names = _image_names(archive.namelist())
+            names = image_names(archive.namelist(), MAX_IMAGES + 1)
         elif kind in (".npy", ".npz"):
-            array = np.load(path, mmap_mode="r") if kind == ".npy" else _unpack(path)
+            array = np.load(path, mmap_mode="r") if kind == ".npy" else unpack(path)
         else:
             raise ValueError("it is not a folder, a .zip archive, or a .npy or .npz array")
     except (ValueError, EOFError, zipfile.BadZipFile) as error:
@@ -176,60 +177,6 @@ def _open_path(path: Path, reading: Reading) -> Source:
     return (
         FileSource(names, archive.open, str(path)) if kind == ".zip" else ArraySource(array, reading, str(path), True)
     )
-
-
-def _walk(root: Path) -> Iterator[str]:
-    seen = set()
-
-    def refuse(error: OSError) -> None:
-        raise error
-
-    for folder, subfolders, files in os.walk(root, onerror=refuse, followlinks=True):
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-        if (real := Path(folder).resolve()) in seen:
-            subfolders.clear()
-            continue
-        seen.add(real)
-        relative = Path(folder).relative_to(root)
-        yield from ((relative / name).as_posix() for name in files)
-
-
-def _image_names(names: Iterable[str]) -> list[str]:
-    """Image files in natural order (2 before 10), without hidden files or our own contact sheet."""
-    found = []
-    for name in names:
-        path = PurePath(name)
-        hidden = any(part.startswith((".", "__MACOSX")) for part in path.parts)
-        if path.suffix.lower() in SUFFIXES and not (hidden or name.endswith("/") or path.name == "contact-sheet.png"):
-            found.append(name)
-            if len(found) > MAX_IMAGES:
-                break
-    return sorted(found, key=lambda name: (re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name))
-
-
-def _unpack(path: Path) -> NDArray[Any]:
-    """The images of an .npz file, mapped from a temporary copy so that they need not fit in memory."""
-    with zipfile.ZipFile(path) as archive:
-        members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
-        headers = {}
-        for key, member in members.items():
-            with archive.open(member) as file:
-                old = np.lib.format.read_magic(file) == (1, 0)
-                read = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
-                headers[key] = *read(file), file.tell()
-        keys = [key for key, header in headers.items() if len(header[0]) >= 3 or len(headers) == 1]
-        if len(keys) != 1 and "images" not in keys:
-            raise ValueError(f"it must hold one array of images, or one named 'images', but has {sorted(members)}")
-        key = keys[0] if len(keys) == 1 else "images"
-        shape, fortran, dtype, offset = headers[key]
-        if dtype.hasobject:
-            raise ValueError("it holds pickled objects, which are never loaded")
-        if members[key].file_size > MAX_ARRAY_BYTES:
-            raise ValueError(f"its array is over the limit of {MAX_ARRAY_BYTES // 2**30} GiB")
-        with archive.open(members[key]) as file, tempfile.TemporaryFile() as copy:
-            shutil.copyfileobj(file, copy)
-            copy.flush()
-            return np.memmap(copy, dtype, "r", offset, shape, "F" if fortran else "C")
 
 
 def _images_in(item: Any, origin: str) -> Iterable[Any]:

@@ -1,4 +1,5 @@
 import math
+from urllib.error import URLError
 
 import numpy as np
 import pytest
@@ -120,3 +121,19 @@ def test_networks_give_the_features_of_their_libraries():
 def test_networks_see_a_fine_checkerboard_as_flat():
     board = ((torch.arange(1024)[:, None] + torch.arange(1024)) % 2).float().expand(1, 3, -1, -1)
     assert torch.allclose(prepare(board), prepare(torch.full((1, 3, 8, 8), 0.5)), atol=0.03)
+
+
+def test_a_network_that_cannot_be_loaded_is_explained(monkeypatch):
+    def unreachable(*_, **__):
+        raise URLError("no route")
+
+    monkeypatch.setattr(torchvision.models.WeightsEnum, "get_state_dict", unreachable)
+    save_file({"other": torch.zeros(1)}, "other.safetensors")
+    for network, model, message in [
+        (backbone, "resnet18", "no route.*ARCH@WEIGHTS"),
+        (backbone, "resnet18@./absent", r"no file or folder \./absent"),
+        (backbone, "resnet18@other.safetensors", "not those of a torchvision resnet18"),
+        (dinov2, "./absent", r"no file or folder \./absent"),
+    ]:
+        with pytest.raises((OSError, ValueError), match=message):
+            network(scenes(2, 0), model)

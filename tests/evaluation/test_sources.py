@@ -209,3 +209,22 @@ def test_cache_tells_apart_plugins_that_agree_on_noise():
     for function in (lambda x: (x == 0).all(1).float().mean((1, 2)), lambda x: (x == 1).all(1).float().mean((1, 2))):
         registry.functionals._local["share"] = function
         assert evaluate(black, white, "share")["share"].error == 1
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_thumbnails_and_deleted_files_that_a_system_keeps_are_not_images(packed):
+    for name in ("@eaDir/0.png", "inner/@eaDir", "#recycle", "$RECYCLE.BIN"):
+        folder(f"photos/{name}", OTHER[:2])
+    folder("photos")
+    assert np.array_equal(read(shutil.make_archive("set", "zip", "photos") if packed else "photos"), PIXELS)
+
+
+def test_avif_is_read():
+    Image.new("RGB", (10, 8), (200, 30, 90)).save("a.avif")
+    assert np.abs(read(".").astype(int) - (200, 30, 90)).max() <= 3
+
+
+def test_heic_is_refused_with_advice():
+    Path(folder("photos"), "IMG_1.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
+    with pytest.raises(ValueError, match=r"IMG_1\.HEIC in photos: HEIC is not supported\. Convert it"):
+        read("photos")

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
+from schedsampler.fetching import fetching
+
 _BATCH = 16
 
 
@@ -46,10 +48,8 @@ def _features(network: torch.nn.Module, images: Tensor) -> Tensor:
 def _from_transformers(model: str, device: torch.device) -> torch.nn.Module:
     from transformers import AutoModel
 
-    try:
+    with fetching("feature network", model):
         network = AutoModel.from_pretrained(model, use_safetensors=True, trust_remote_code=False)
-    except OSError as error:
-        raise OSError(f"Could not load the feature network {model!r} from a folder or the hub: {error}") from error
     return network.to(device, torch.float32).eval()
 
 
@@ -60,10 +60,21 @@ def _from_torchvision(model: str, device: torch.device) -> torch.nn.Module:
     from torchvision.models import get_model
 
     architecture, _, weights = model.partition("@")
-    network = get_model(architecture, weights=None if weights else "DEFAULT")
+    try:
+        network = get_model(architecture, weights=None if weights else "DEFAULT")
+    except OSError as error:
+        raise OSError(
+            f"Could not download torchvision's weights for {architecture!r}: {error}. Name a safetensors file or a "
+            "hub repository in their place, as in torchvision:ARCH@WEIGHTS."
+        ) from error
     if weights:
-        path = weights if Path(weights).is_file() else hf_hub_download(weights, "model.safetensors")
-        network.load_state_dict(load_file(path))
+        with fetching("weights", weights):
+            path = weights if Path(weights).is_file() else hf_hub_download(weights, "model.safetensors")
+            state = load_file(path)
+        try:
+            network.load_state_dict(state)
+        except RuntimeError as error:
+            raise ValueError(f"The weights {weights!r} are not those of a torchvision {architecture}.") from error
     layers = [name for name, layer in network.named_modules() if isinstance(layer, torch.nn.Linear)]
     if not layers:
         raise ValueError(f"The torchvision model {architecture!r} does not end in a linear classifier.")
