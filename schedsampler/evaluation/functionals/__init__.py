@@ -5,6 +5,7 @@ G(m) = <u, mean of phi under m> with |u| = 1, and its error is the largest of th
 features. The built-in ones divide by sqrt(d), so that this distance is a root mean square over features.
 """
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -62,6 +63,11 @@ def _one(spec: Any) -> Functional:
         name, *arguments = spec.split(":", 1)
         found = registry.functionals.get(name)
         plugin = found if isinstance(found, Functional) else Functional(found)
+        if arguments:
+            try:
+                inspect.signature(plugin.features).bind(None, *arguments)
+            except TypeError as error:
+                raise ValueError(f"The functional {name!r} cannot take the argument {arguments[0]!r}.") from error
         return Functional(lambda images: plugin.features(images, *arguments), plugin.outer, spec, plugin.features)
     if not callable(spec):
         raise TypeError(f"A functional is a registered name or a function of a batch of images, not {spec!r}.")
