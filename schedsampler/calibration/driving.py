@@ -13,18 +13,14 @@ from schedsampler.calibration.bands import as_planes, thinned
 from schedsampler.calibration.step import CalibratedSolver
 from schedsampler.checks import whole_number
 from schedsampler.processes import Team
-from schedsampler.sampling.generate import generators_for, using
-from schedsampler.sampling.request import FITTING_SEEDS
+from schedsampler.sampling.generate import Stop, generators_for, using
+from schedsampler.sampling.request import FITTING_SEEDS, for_images
 from schedsampler.scheduler import OptimalScheduler
 
 _CONDITIONS = ("prompt", "class_labels", "prompt_embeds", "image_embeds")
 _RESERVED = ("num_inference_steps", "timesteps", "sigmas", "latents")
 _NO_MATTER = ("generator", "output_type", "return_dict", "_per_prompt")
 """Arguments that may come along from the user's own call, and do not change what the model does with a seed."""
-
-
-class Stop(Exception):
-    """Ends a pipeline call early, which also spares it the decoding."""
 
 
 class Tap(OptimalScheduler):
@@ -98,7 +94,7 @@ class Driver:
         images = self.batch
         tap.count = lambda: self.advance(len(images))
         generators = generators_for([self._first_seed + image for image in images])
-        keywords = self._keywords(images) | extra
+        keywords = for_images(self.pipe, self.arguments, self._condition, images) | extra
         if "generator" not in self._parameters:
             raise ValueError(f"{type(self.pipe).__name__} takes no `generator`, so two runs cannot share their noise.")
         try:
@@ -107,24 +103,6 @@ class Driver:
         finally:
             if hasattr(self.pipe, "maybe_free_model_hooks"):
                 self.pipe.maybe_free_model_hooks()  # what an offloading pipeline does when it finishes by itself
-
-    def _keywords(self, images: Sequence[int]) -> dict[str, Any]:
-        if self._condition is None:
-            return {**self.arguments, "batch_size": len(images)}
-        turns = [image % self.conditions for image in images]
-        keywords = dict(self.arguments)
-        several_controls = hasattr(getattr(self.pipe, "controlnet", None), "nets")
-        for key, value in keywords.items():
-            text = key == self._condition or key.startswith(("prompt", "negative_prompt"))
-            # Adapters, and several ControlNets, take a list with one entry for each of them.
-            tensors = key.endswith(("image", "_embeds")) and not key.startswith("ip_adapter")
-            if text and isinstance(value, str):
-                keywords[key] = [value] * len(images)
-            elif (text or tensors) and isinstance(value, Tensor) and len(value) == self.conditions:
-                keywords[key] = value[turns]
-            elif (text or (tensors and not several_controls)) and isinstance(value, list | tuple):
-                keywords[key] = [value[turn] for turn in turns] if len(value) == self.conditions else value
-        return keywords
 
     def record(self, tap: Tap, steps: int, images: Sequence[int], whole: bool) -> list[Tensor]:
         """For each image of this process's share, its planes on the CPU.

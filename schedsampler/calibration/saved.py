@@ -9,9 +9,11 @@ from schedsampler.evaluation.arrays import Reading
 from schedsampler.evaluation.sources import open_source
 from schedsampler.files import digest, write_bytes
 from schedsampler.processes import Team
-from schedsampler.report.plots import grids, png
+from schedsampler.report.figures import png
+from schedsampler.report.grids import grids
+from schedsampler.sampling.folders import claim, default_folder, describe
+from schedsampler.sampling.options import suspecting
 from schedsampler.sampling.request import Request
-from schedsampler.sampling.runs import claim, default_folder, describe
 from schedsampler.sampling.samplers import Sampler, parse_sampler, saved_sampler
 
 CALIBRATED = "calibrated"
@@ -40,13 +42,14 @@ def calibrated_sampler(
     team.wait()
     if not done:
         keywords |= {"reference": real, "images": images, "batch_size": batch_size, "seed": request.seed % 2**18}
-        scheduler = calibrate(pipe, counts, distributed=team.size > 1, **keywords)
+        with suspecting(type(pipe).__name__, request.arguments):
+            scheduler = calibrate(pipe, counts, distributed=team.size > 1, **keywords)
         if team.leads:
             paper = parse_sampler("optimal:solver=paper", pipe).build()
             curves = {
                 f"{name}, {k} calls": (s, k) for k in counts for name, s in ((CALIBRATED, scheduler), ("paper", paper))
             }
-            write_bytes(folder / "grid.png", png(grids(curves)))
+            write_bytes(folder / "grid.png", png(grids(pipe, request, curves)))
             scheduler.save_pretrained(folder)
         team.wait()
     return saved_sampler(folder, name, pipe)

@@ -2,6 +2,8 @@
 
 import os
 import sys
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
@@ -15,6 +17,19 @@ app = typer.Typer(
 )
 for command in (sample.sample, evaluate.evaluate, compare.compare, calibrate.calibrate, plugins.plugins, paper.paper):
     app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"schedsampler {version('schedsampler')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

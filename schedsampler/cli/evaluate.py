@@ -4,6 +4,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from schedsampler.cli import options
+from schedsampler.cli.importing import importing
 
 
 def evaluate(
@@ -20,14 +21,15 @@ def evaluate(
     layout: Annotated[str | None, Option(help="channels_first or channels_last, for ambiguous arrays.")] = None,
     batch_size: options.BatchSize = None,
     cache: Annotated[bool, Option(help="Keep features on disk, by the files' content.")] = True,
-    json: Annotated[Path | None, Option(help="Also write the result to this file.")] = None,
+    json: Annotated[Path | None, Option(dir_okay=False, help="Also write the result to this file.")] = None,
 ) -> None:
     """Score one set of images against another, with 95% intervals."""
-    from schedsampler.evaluation.evaluate import evaluate
-    from schedsampler.evaluation.functionals import DEFAULT
-    from schedsampler.files import write_json
-    from schedsampler.processes import Team
-    from schedsampler.report.tables import show_evaluation
+    with importing():
+        from schedsampler.evaluation.evaluate import evaluate
+        from schedsampler.evaluation.functionals import DEFAULT
+        from schedsampler.files import write_json
+        from schedsampler.processes import Team
+        from schedsampler.report.tables import show_evaluation
 
     result = evaluate(
         samples,

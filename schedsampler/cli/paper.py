@@ -3,6 +3,8 @@ from typing import Annotated
 
 from typer import Option
 
+from schedsampler.cli.importing import importing
+
 
 def paper(
     schedule: Annotated[
@@ -11,12 +13,13 @@ def paper(
     out: Annotated[Path, Option("--out", "-o", help="The folder for the figures and paper.json.")] = Path("runs/paper"),
 ) -> None:
     """Check each claim of the paper on exact models, offline."""
-    from schedsampler.files import write_bytes, write_json
-    from schedsampler.progress import progress_bar
-    from schedsampler.report.paper import FIGURES, summary
-    from schedsampler.report.plots import png
-    from schedsampler.report.tables import show
-    from schedsampler.theory.experiments import EXPERIMENTS, FORMAT, PAPER_SCHEDULES
+    with importing():
+        from schedsampler.files import write_bytes, write_json
+        from schedsampler.progress import progress_bar
+        from schedsampler.report.figures import png
+        from schedsampler.report.paper import FIGURES, summary
+        from schedsampler.report.tables import show
+        from schedsampler.theory.experiments import EXPERIMENTS, FORMAT, PAPER_SCHEDULES
 
     schedules, results = list(dict.fromkeys([*PAPER_SCHEDULES, *(schedule or ())])), {}
     with progress_bar("Experiments", len(EXPERIMENTS)) as advance:

@@ -3,10 +3,13 @@ from typing import Annotated
 from typer import Option
 
 from schedsampler.cli import options
+from schedsampler.cli.importing import importing
+from schedsampler.cli.model import ModelOptions, with_model_options
 
 
+@with_model_options
 def sample(
-    model: options.Model = options.DEFAULT_MODEL,
+    source: ModelOptions,
     sampler: Annotated[
         str | None,
         Option(
@@ -19,29 +22,20 @@ def sample(
     steps: Annotated[int, Option("--steps", "-k", min=1, help="Steps for each image.")] = 10,
     count: options.Count = 16,
     out: options.Out = None,
-    prompt: options.Prompt = None,
-    prompts: options.Prompts = None,
-    arguments: options.Arguments = None,
     seed: options.Seed = 0,
     batch_size: options.BatchSize = None,
-    half: options.Half = False,
-    compile: options.Compile = False,
-    trust_remote_code: options.Trust = False,
-    safety_checker: options.Checker = True,
 ) -> None:
     """Write PNG files and a contact sheet. Run it again to resume, or to add more."""
-    from schedsampler.processes import Team
-    from schedsampler.sampling import runs
-    from schedsampler.sampling.loading import load_pipeline
-    from schedsampler.sampling.request import read_request
-    from schedsampler.sampling.samplers import default_sampler, parse_sampler
+    with importing():
+        from schedsampler.processes import Team
+        from schedsampler.sampling import runs
+        from schedsampler.sampling.folders import default_folder, describe, identify
+        from schedsampler.sampling.samplers import default_sampler, parse_sampler
 
-    request, team = read_request(seed, prompt, prompts, arguments), Team(distributed=True)
-    pipe = load_pipeline(
-        model, team, half=half, compile=compile, trust_remote_code=trust_remote_code, safety_checker=safety_checker
-    )
+    team = Team(distributed=True)
+    pipe, request = source.load(seed, team)
     chosen = parse_sampler(sampler, pipe) if sampler else default_sampler(pipe)
-    out = out or runs.default_folder("sample", runs.describe(pipe, request), runs.identify(chosen, steps))
+    out = out or default_folder("sample", describe(pipe, request), identify(chosen, steps))
     paths, _ = runs.sample(pipe, chosen, steps, count, out, request, batch_size=batch_size, team=team)
     if team.leads:
         print(f"The images are in {out}. See {runs.write_contact_sheet(paths, out)}.")

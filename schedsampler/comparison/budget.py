@@ -6,6 +6,9 @@ from schedsampler.evaluation.statistics import Estimate
 from schedsampler.sampling.samplers import CONVERGED, parse_sampler
 from schedsampler.solvers.grid import default_horizon
 
+NOISE = "sampling noise"
+"""Not a part of the error, but the smallest total that this many images can detect. It can exceed the total."""
+
 
 def error_budget(study: Study, functional: str, calls: int) -> dict[str, Estimate]:
     """Distances along the chain: real data, the converged run, the same from the default's horizon, the default.
@@ -13,12 +16,13 @@ def error_budget(study: Study, functional: str, calls: int) -> dict[str, Estimat
     They are lengths of vectors, so they need not add up to the total. More steps shrink only the discretisation and,
     since the default horizon grows with the step count, the horizon.
     """
-    horizon = default_horizon(calls, pixels=bounds_of(parse_sampler("optimal", study.pipe).build().config) is not None)
+    optimal = parse_sampler("optimal", study.pipe)
+    horizon = default_horizon(calls, pixels=bounds_of(optimal.build().config) is not None)
     converged, shortened = (
         study.run(parse_sampler(name, study.pipe), study.converged_calls)
         for name in (CONVERGED, f"{CONVERGED}:horizon={horizon:.6f}")
     )
-    default = study.run(parse_sampler("optimal", study.pipe), calls)
+    default = study.run(optimal, calls)
     total = default.errors[functional + TO_DATA]
     noise = total.detectable
     return {
@@ -26,5 +30,5 @@ def error_budget(study: Study, functional: str, calls: int) -> dict[str, Estimat
         "the model's own error": converged.errors[functional + TO_DATA],
         "horizon": study.between(shortened, converged, functional),
         "discretisation": study.between(default, shortened, functional),
-        "sampling noise": Estimate(noise, noise, noise, noise),
+        NOISE: Estimate(noise, noise, noise, noise),
     }

@@ -4,15 +4,11 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from schedsampler.adapter.config import FLOW, resolve
-from schedsampler.calibration.calibrate import MAX_STEPS
-from schedsampler.calibration.saved import CALIBRATED, calibrated_sampler
 from schedsampler.comparison.budget import error_budget
 from schedsampler.comparison.saving import Saving, call_saving, tied
-from schedsampler.comparison.study import TO_DATA, Run, Study
+from schedsampler.comparison.study import RMSE, TO_DATA, Run, Study
 from schedsampler.evaluation.statistics import Estimate
-from schedsampler.sampling.loading import EXACT
-from schedsampler.sampling.samplers import Sampler, parse_sampler
+from schedsampler.sampling.samplers import Sampler
 
 FORMAT = 1
 
@@ -65,26 +61,6 @@ class Comparison:
         return {"format": FORMAT, **plain, "runs": runs, "error_budget": parts}
 
 
-def default_functionals(model: str) -> list[str]:
-    """The built-in model runs offline, and its images mean nothing to a network."""
-    return ["fourier", "spectrum"] if model == EXACT else ["dinov2", "spectrum"]
-
-
-def samplers_for(study: Study, names: Sequence[str] | None, counts: Sequence[int]) -> list[Sampler]:
-    """By default ours and strong stock settings. Every name is checked before any calibration starts."""
-    if not names:
-        flow = resolve(study.pipe.scheduler.config).get("prediction_type") == FLOW
-        # 14.6 is Stable Diffusion's highest level, and shortens the horizon of pixel models to good effect.
-        stock = ["unipc:timestep_spacing=linspace", "unipc:use_karras_sigmas=True,sigma_max=14.6"]
-        names = [CALIBRATED, "optimal", *(["flow-euler", "unipc"] if flow else stock)]
-    samplers = [parse_sampler(name, study.pipe) for name in dict.fromkeys(names) if name != CALIBRATED]
-    if CALIBRATED in names and (counts := [count for count in counts if count <= MAX_STEPS]):
-        folder = study.folder / f"calibration-{'-'.join(map(str, counts))}"
-        fitted = calibrated_sampler(study.pipe, counts, study.request, study.team, folder, batch_size=study.batch_size)
-        samplers.insert(0, fitted)
-    return samplers
-
-
 def compare(study: Study, samplers: Sequence[Sampler], counts: Sequence[int], model: str) -> Comparison:
     """Ranked by the study's first functional: against real images if it has them, else against the converged run."""
     runs, notes = study.run_all(samplers, counts)
@@ -92,8 +68,9 @@ def compare(study: Study, samplers: Sequence[Sampler], counts: Sequence[int], mo
         raise FloatingPointError(" ".join(notes))
     first = next(iter(study.functionals))
     by = first if study.real is None else first + TO_DATA
+    then = RMSE if study.real is None else by
     stock = [run for run in runs if run.sampler.stock]
-    rankings = {count: rank([run for run in runs if run.budget == count], stock, by) for count in counts}
+    rankings = {count: rank([run for run in runs if run.budget == count], stock, by, then) for count in counts}
     rankings = {count: ranking for count, ranking in rankings.items() if ranking}
     if study.real is None:
         notes.append(
@@ -104,8 +81,8 @@ def compare(study: Study, samplers: Sequence[Sampler], counts: Sequence[int], mo
     return Comparison(model, study.count, by, study.converged_calls, rankings, budget, notes)
 
 
-def rank(runs: Sequence[Run], stock: Sequence[Run], by: str) -> list[Entry]:
-    """A run shares the rank of the group above it while it ties with that group's leader."""
+def rank(runs: Sequence[Run], stock: Sequence[Run], by: str, then: str) -> list[Entry]:
+    """A run shares the rank of the group above it while it ties with that group's lowest error. `then` orders a tie."""
     groups: list[list[Run]] = []
     for run in sorted(runs, key=lambda run: (run.errors[by].error, float(run.replicates[by].mean()))):
         if groups and tied(groups[-1][0], run, by):
@@ -115,7 +92,7 @@ def rank(runs: Sequence[Run], stock: Sequence[Run], by: str) -> list[Entry]:
     entries: list[Entry] = []
     for group in groups:
         place = len(entries) + 1
-        for run in group:
+        for run in sorted(group, key=lambda run: run.errors[then].error):
             savings = {error: saving for error in run.errors if (saving := call_saving(run, stock, error))}
             entries.append(Entry(run, place, len(group) > 1, savings))
     return entries

@@ -1,7 +1,5 @@
 """Run samplers on shared seeds and measure each against the converged run and, if given, real images."""
 
-import json
-import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,22 +8,21 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
 from torch import Tensor
 
 from schedsampler.checks import whole_number
+from schedsampler.comparison.errors import replicates_of, rmse
 from schedsampler.evaluation.arrays import Reading
 from schedsampler.evaluation.features import Extractor, Shape, common_shape
-from schedsampler.evaluation.functionals import Functional, Spec, resolve
+from schedsampler.evaluation.functionals import Spec, resolve
 from schedsampler.evaluation.result import estimate
 from schedsampler.evaluation.sources import Source, open_source
-from schedsampler.evaluation.statistics import Estimate, bootstrap_weights, check_counts, squared_distance_replicates
-from schedsampler.files import digest, write_json
+from schedsampler.evaluation.statistics import Estimate, check_counts
+from schedsampler.files import digest, read_json, write_json
 from schedsampler.processes import Team
-from schedsampler.sampling.generate import timesteps_of
+from schedsampler.sampling.folders import claim, describe, identify
 from schedsampler.sampling.request import Request
-from schedsampler.sampling.runs import claim, describe, identify, sample
+from schedsampler.sampling.runs import sample
 from schedsampler.sampling.samplers import CONVERGED, Sampler, parse_sampler
 
 RMSE = "rmse"
@@ -63,11 +60,8 @@ class Study:
         team: Team | None = None,
     ) -> None:
         self.pipe, self.folder, self.request, self.converged_calls = pipe, folder, request, converged_calls
-        self.count, self.batch_size, self.team = (
-            whole_number("The number of images", count, 2),
-            batch_size,
-            team or Team(),
-        )
+        self.count = whole_number("The number of images", count, 2)
+        self.batch_size, self.team = batch_size, team or Team()
         self.functionals = resolve(functionals)
         self.real = None if real is None else open_source(real, Reading(), "the real images")
         if self.real is not None:
@@ -94,7 +88,7 @@ class Study:
         timing = folder / "seconds.json"
         if seconds is not None and self.team.leads:
             write_json(timing, seconds)
-        return paths, json.loads(timing.read_text()) if timing.exists() else None
+        return paths, read_json(timing) if timing.exists() else None
 
     def features(self, source: Source, shape: Shape) -> dict[str, Tensor]:
         if shape not in self._extractors:
@@ -122,8 +116,7 @@ class Study:
 
     def run(self, sampler: Sampler, calls: int) -> Run:
         """Measure the sampler at the most steps that take no more than `calls` network calls."""
-        scheduler = sampler.build()
-        steps = next((steps for steps in range(calls, 1, -1) if len(timesteps_of(scheduler, steps)) <= calls), 1)
+        steps = next((steps for steps in range(calls, 1, -1) if len(sampler.timesteps(steps)) <= calls), 1)
         targets = self._targets
         paths, seconds = self.images(sampler, steps)
         source = open_source(paths, Reading(), sampler.name)
@@ -132,9 +125,9 @@ class Study:
             own = self.features(source, shape)
             for name, functional in self.functionals.items():
                 errors[name + suffix] = estimate(functional, own[name], target[name], paired=not suffix)
-                replicates[name + suffix] = _replicates(functional, own[name], target[name], paired=not suffix)
-        errors[RMSE], replicates[RMSE] = _rmse(source, self.converged)
-        return Run(sampler, calls, steps, len(timesteps_of(scheduler, steps)), paths, seconds, errors, replicates)
+                replicates[name + suffix] = replicates_of(functional, own[name], target[name], paired=not suffix)
+        errors[RMSE], replicates[RMSE] = rmse(source, self.converged)
+        return Run(sampler, calls, steps, len(sampler.timesteps(steps)), paths, seconds, errors, replicates)
 
     def between(self, first: Run, second: Run, functional: str) -> Estimate:
         """The distance between two runs, in pairs, at the size that errors against real images use."""
@@ -151,24 +144,3 @@ class Study:
             except FloatingPointError:
                 diverged.append(f"{sampler.name} gave values that are not finite at {calls} calls.")
         return runs, diverged
-
-
-def _replicates(functional: Functional, x: Tensor, y: Tensor, paired: bool) -> Tensor:
-    if functional.outer is None:
-        return squared_distance_replicates(x, y, paired)
-    values = []
-    for rows, seed in ((x, 0), (y, 0 if paired else 1)):
-        weights = bootstrap_weights(len(rows), seed)
-        means = weights @ rows.double() / weights.sum(1, keepdim=True)
-        values.append(torch.tensor([float(functional.outer(mean)) for mean in means], dtype=torch.float64))
-    return (values[0] - values[1]) ** 2
-
-
-def _rmse(source: Source, converged: Source) -> tuple[Estimate, Tensor]:
-    """On diffusers' scale, where pixels run from -1 to 1."""
-    differences = ((source[i].astype(np.float64) - converged[i]) / 127.5 for i in range(len(source)))
-    squares = torch.tensor([np.square(difference).mean() for difference in differences])
-    weights = bootstrap_weights(len(squares))
-    replicates = weights @ squares / weights.sum(1)
-    low, high = replicates.quantile(replicates.new_tensor([0.025, 0.975])).sqrt().tolist()
-    return Estimate(math.sqrt(squares.mean()), low, high, 0.0), replicates

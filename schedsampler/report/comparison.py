@@ -2,20 +2,22 @@
 
 import base64
 import io
-import json
 from itertools import chain, count
 from pathlib import Path
-from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 from PIL import Image
 
+from schedsampler.comparison.budget import NOISE
 from schedsampler.comparison.compare import Comparison, Entry
-from schedsampler.files import write_bytes, write_json
-from schedsampler.report.plots import errors_against_calls, grids, png
+from schedsampler.comparison.study import Study
+from schedsampler.files import read_json, write_bytes, write_json
+from schedsampler.report.errors import errors_against_calls
+from schedsampler.report.figures import png
+from schedsampler.report.grids import grids
 from schedsampler.report.tables import show
-from schedsampler.sampling.runs import contact_sheet
+from schedsampler.sampling.sheet import contact_sheet
 
 _STRIP = 8
 Table = tuple[str, list[str], list[list[str]]]
@@ -40,8 +42,10 @@ def tables(comparison: Comparison) -> list[Table]:
             ("Call saving over the best stock scheduler here [95% interval]", ["sampler", "calls", *errors], rows)
         )
     if comparison.budget:
-        title = f"Where the error of 'optimal' at {max(comparison.rankings)} calls comes from ({by})"
-        rows = [[part, f"{e.error:.3g}" if e.low == e.high else str(e)] for part, e in comparison.budget.items()]
+        calls = max(comparison.rankings)
+        title = f"Where the error of 'optimal' at {calls} calls comes from ({by}); distances, which need not add up"
+        rows = [[part, str(size)] for part, size in comparison.budget.items() if part != NOISE]
+        rows.append([f"(smallest detectable with {comparison.count} images)", f"{comparison.budget[NOISE].error:.3g}"])
         result.append((title, ["part", "size"], rows))
     return result
 
@@ -70,16 +74,16 @@ def show_comparison(comparison: Comparison) -> None:
         print(note)
 
 
-def write_report(comparison: Comparison, converged: list[Path], prompts: list[str], folder: Path) -> Path:
+def write_report(comparison: Comparison, study: Study) -> Path:
     """Write comparison.json and report.html, numbered if another comparison has those names. Returns the page."""
-    content = comparison.to_json()
+    content, folder = comparison.to_json(), study.folder
     for number in chain([""], (f"-{n}" for n in count(2))):
         data = folder / f"comparison{number}.json"
-        if not data.exists() or json.loads(data.read_bytes()) == content:
+        if not data.exists() or read_json(data) == content:
             break
     write_json(data, content)
     runs = [entry.run for entry in comparison.entries]
-    strips = [(f"converged, {comparison.converged_calls} calls", converged)]
+    strips = [(f"converged, {comparison.converged_calls} calls", study.converged_paths)]
     strips += [(f"{run.sampler.name}, {run.calls} calls", run.paths) for run in runs]
     schedulers = {run.sampler.name: (run.sampler.build(), run.steps) for run in runs if run.budget == runs[0].budget}
     pages = Environment(loader=PackageLoader("schedsampler.report"), autoescape=True, undefined=StrictUndefined)
@@ -88,19 +92,18 @@ def write_report(comparison: Comparison, converged: list[Path], prompts: list[st
         tables=tables(comparison),
         winners=winners(comparison),
         errors=_embedded(errors_against_calls(runs)),
-        grids=_embedded(grids(schedulers)),
+        grids=_embedded(grids(study.pipe, study.request, schedulers)),
         strips=[(label, _embedded(contact_sheet(paths[:_STRIP], len(paths[:_STRIP])))) for label, paths in strips],
-        prompts=prompts[:_STRIP],
+        prompts=study.request.prompts[:_STRIP],
     )
     write_bytes(path := folder / f"report{number}.html", page.encode())
     return path
 
 
-def _embedded(picture: Any) -> str:
+def _embedded(picture: Figure | Image.Image) -> str:
     if isinstance(picture, Figure):
         content = png(picture)
     else:
-        assert isinstance(picture, Image.Image)
         picture.save(buffer := io.BytesIO(), "png")
         content = buffer.getvalue()
     return "data:image/png;base64," + base64.b64encode(content).decode()

@@ -6,7 +6,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from schedsampler.report.plots import literal, panels
+from schedsampler.report.figures import literal, panels
 
 Result = Mapping[str, Any]
 

@@ -4,14 +4,19 @@ import functools
 import inspect
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from schedsampler.sampling.options import suspecting
 from schedsampler.sampling.request import Request
+
+
+class Stop(Exception):
+    """Ends a pipeline call early, which also spares it the decoding."""
 
 
 @contextmanager
@@ -50,11 +55,32 @@ def generate(
     pipe: Any, scheduler: Any, steps: int, request: Request, indices: Sequence[int], measured: bool = False
 ) -> NDArray[np.uint8]:
     """The images with these indices, as N x H x W x C."""
+    return pixels_of(_call(pipe, scheduler, steps, request, indices), pipe, measured)
+
+
+def _call(pipe: Any, scheduler: Any, steps: int, request: Request, indices: Sequence[int]) -> Any:
     keywords = request.keywords(pipe, indices)
     generators = generators_for([request.seed + i for i in indices])
-    with using(pipe, scheduler, generators), torch.inference_mode():
-        output = pipe(**keywords, generator=generators, num_inference_steps=steps, output_type="np")
-    return pixels_of(output, pipe, measured)
+    with using(pipe, scheduler, generators), torch.inference_mode(), suspecting(type(pipe).__name__, request.arguments):
+        return pipe(**keywords, generator=generators, num_inference_steps=steps, output_type="np")
+
+
+def with_own_grid(pipe: Any, scheduler: Any, steps: int, request: Request) -> Any:
+    """The scheduler, once the pipeline has set its timesteps, shift and all. The denoising network is not called."""
+    set_timesteps = scheduler.set_timesteps
+
+    @functools.wraps(set_timesteps)
+    def set_and_stop(*args: Any, **kwargs: Any) -> None:
+        set_timesteps(*args, **kwargs)
+        raise Stop
+
+    scheduler.set_timesteps = set_and_stop
+    try:
+        with suppress(Stop):
+            _call(pipe, scheduler, steps, request, [0])
+    finally:
+        del scheduler.set_timesteps
+    return scheduler
 
 
 def pixels_of(output: Any, pipe: Any, measured: bool) -> NDArray[np.uint8]:
@@ -72,10 +98,3 @@ def pixels_of(output: Any, pipe: Any, measured: bool) -> NDArray[np.uint8]:
     if not np.isfinite(images).all():
         raise FloatingPointError("The pipeline returned values that are not finite; half precision may be the cause.")
     return (images.clip(0, 1) * 255).round().astype(np.uint8)
-
-
-def timesteps_of(scheduler: Any, steps: int) -> list[float]:
-    """One timestep for each network call; Heun's method, for one, has two a step. A dynamic shift is taken as e."""
-    dynamic = {"mu": 1.0} if scheduler.config.get("use_dynamic_shifting") else {}
-    scheduler.set_timesteps(steps, **dynamic)
-    return [round(t, 2) for t in scheduler.timesteps.tolist()]

@@ -3,12 +3,15 @@
 from pathlib import Path
 from typing import Any
 
+import diffusers
 import torch
 from diffusers import DiffusionPipeline
 
 from schedsampler.adapter.config import FORMAT_KEY
-from schedsampler.files import digest
+from schedsampler.fetching import fetching
+from schedsampler.files import read_object
 from schedsampler.processes import Team
+from schedsampler.sampling.diagnosis import explaining
 from schedsampler.sampling.unconditional import UnconditionalPipeline
 from schedsampler.scheduler import OptimalScheduler
 
@@ -19,6 +22,7 @@ def load_pipeline(
     model: str,
     team: Team | None = None,
     *,
+    variant: str | None = None,
     half: bool = False,
     compile: bool = False,
     trust_remote_code: bool = False,
@@ -33,13 +37,15 @@ def load_pipeline(
     if Path(model).exists() and not (Path(model) / "model_index.json").is_file():
         raise FileNotFoundError(f"{model} is not a pipeline folder: it has no model_index.json.")
     dtype = (torch.float16 if team.device.type != "cpu" else torch.bfloat16) if half else torch.float32
-    with team.leader_first():
-        try:
-            pipe = DiffusionPipeline.from_pretrained(
-                model, dtype=dtype, use_safetensors=True, trust_remote_code=trust_remote_code
-            )
-        except OSError as error:
-            raise OSError(f"Could not load the model {model!r} from a folder or the hub: {error}") from error
+    with team.leader_first(), explaining(model, variant), fetching("model", model):
+        pipe = DiffusionPipeline.from_pretrained(
+            model,
+            dtype=dtype,
+            variant=variant,
+            use_safetensors=True,
+            trust_remote_code=trust_remote_code,
+            **_stock_scheduler(Path(model)),
+        )
     if type(pipe).__name__ in ("DDPMPipeline", "DDIMPipeline", "PNDMPipeline"):
         scheduler = pipe.scheduler
         if FORMAT_KEY in scheduler.config and type(pipe).__name__ != "DDPMPipeline":  # the others convert ours
@@ -56,6 +62,16 @@ def load_pipeline(
     return pipe
 
 
+def _stock_scheduler(folder: Path) -> dict[str, Any]:
+    """A folder's stock scheduler, as a component. People edit its config, and diffusers rejects a byte-order mark."""
+    config = folder / "scheduler" / OptimalScheduler.config_name
+    if config.is_file():
+        match read_object(folder / "model_index.json").get("scheduler"):
+            case ["diffusers", str(name)] if hasattr(diffusers, name):
+                return {"scheduler": getattr(diffusers, name).from_config(read_object(config))}
+    return {}
+
+
 def denoisers(pipe: Any) -> list[torch.nn.Module]:
     networks = (getattr(pipe, name, None) for name in ("unet", "transformer", "transformer_2"))
     return [network for network in networks if isinstance(network, torch.nn.Module)]
@@ -63,10 +79,3 @@ def denoisers(pipe: Any) -> list[torch.nn.Module]:
 
 def needs_integer_timesteps(pipe: Any) -> bool:
     return any(getattr(net, "config", {}).get("time_embedding_type") == "learned" for net in denoisers(pipe))
-
-
-def fingerprint(pipe: Any) -> str:
-    """Tells models apart by a few values of every weight, wherever they were loaded from."""
-    networks = (part for _, part in sorted(pipe.components.items()) if isinstance(part, torch.nn.Module))
-    weights = (weight.flatten() for network in networks for weight in network.state_dict().values())
-    return digest(*(w[:: max(1, len(w) // 16)].float().cpu().numpy() for w in weights if not w.is_meta))[:16]

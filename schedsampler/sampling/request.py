@@ -1,16 +1,15 @@
 """What to ask a pipeline for: seeds, prompts and its other arguments."""
 
-import ast
 import inspect
-import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-from schedsampler.checks import one_of, whole_number
+from torch import Tensor
 
-MAX_PROMPT_BYTES = 2**26
+from schedsampler.checks import one_of, whole_number
+from schedsampler.sampling.options import check_types
 
 FITTING_SEEDS = 2**31
 """Seeds from here up are kept for calibration, so that no run is scored on a seed that it was fitted on."""
@@ -32,6 +31,7 @@ class Request:
         known = inspect.signature(pipe.__call__).parameters
         for key in self.arguments:
             one_of("pipeline argument", key, [name for name in known if name not in _OURS] or ["(none)"])
+        check_types(self.arguments, known)
         if self.arguments.get("num_images_per_prompt", 1) != 1:
             raise ValueError("Each image has its own seed; set the number of images, not num_images_per_prompt.")
         conditional = "prompt" in known or "class_labels" in known
@@ -40,45 +40,42 @@ class Request:
                 f"{type(pipe).__name__} {'needs at least one prompt' if conditional else 'takes no prompt'}."
             )
         if not conditional:
-            return {**self.arguments, "batch_size": len(indices)}
-        prompts = [self.prompts[i % len(self.prompts)] for i in indices]
+            return for_images(pipe, self.arguments, None, indices)
         if "prompt" in known:
-            return {**self.arguments, "prompt": prompts}
-        labels = [int(p) if p.isdecimal() else pipe.labels[one_of("class", p, pipe.labels)] for p in prompts]
+            return for_images(pipe, {**self.arguments, "prompt": list(self.prompts)}, "prompt", indices)
+        labels = [_class_label(pipe, self.prompts[i % len(self.prompts)]) for i in indices]
         return {**self.arguments, "class_labels": labels}
 
 
-def parse_options(pairs: Iterable[str]) -> dict[str, Any]:
-    """key=value pairs. A value is a Python literal, true or false, or else text."""
-    options: dict[str, Any] = {}
-    for pair in pairs:
-        key, equals, text = (part.strip() for part in pair.partition("="))
-        if not equals or not key.isidentifier():
-            raise ValueError(f"Write an option as key=value, not {pair!r}.")
-        try:
-            options[key] = ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
-        except (ValueError, SyntaxError):
-            options[key] = text
-    return options
+def for_images(pipe: Any, arguments: Mapping[str, Any], condition: str | None, images: Sequence[int]) -> dict[str, Any]:
+    """One batch's arguments. Images take `arguments[condition]`, and every list that matches it, in turn.
+
+    A single text, such as a negative prompt, is repeated for each image.
+    """
+    if condition is None:
+        return {**arguments, "batch_size": len(images)}
+    count = len(arguments[condition])
+    turns = [image % count for image in images]
+    keywords = dict(arguments)
+    several_controls = hasattr(getattr(pipe, "controlnet", None), "nets")
+    for key, value in arguments.items():
+        text = key == condition or key.startswith(("prompt", "negative_prompt"))
+        # Adapters, and several ControlNets, take a list with one entry for each of them.
+        tensors = key.endswith(("image", "_embeds")) and not key.startswith("ip_adapter")
+        if text and isinstance(value, str):
+            keywords[key] = [value] * len(images)
+        elif (text or tensors) and isinstance(value, Tensor) and len(value) == count:
+            keywords[key] = value[turns]
+        elif (text or (tensors and not several_controls)) and isinstance(value, list | tuple):
+            matches = len(value) == count or (text and len(value) == 1)
+            keywords[key] = [value[turn % len(value)] for turn in turns] if matches else value
+    return keywords
 
 
-def read_request(seed: int, prompts: Sequence[str] | None, file: Path | None, pairs: Iterable[str] | None) -> Request:
-    """A request from the command line's options."""
-    return Request(seed, [*(prompts or ()), *(read_prompts(file) if file else ())], parse_options(pairs or ()))
-
-
-def read_prompts(path: Path) -> list[str]:
-    """One prompt on each line. Blank lines do not count, and any run of white space is one space."""
-    if path.stat().st_size > MAX_PROMPT_BYTES:
-        raise ValueError(f"{path} is over the limit of {MAX_PROMPT_BYTES // 2**20} MiB for a prompts file.")
-    advice = f"{path} is not UTF-8 text. Save it again with the encoding UTF-8."
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise ValueError(advice) from error
-    if "\0" in text:
-        raise ValueError(advice)
-    prompts = [" ".join(line.split()) for line in unicodedata.normalize("NFC", text).split("\n") if line.strip()]
-    if not prompts:
-        raise ValueError(f"{path} holds no prompts.")
-    return prompts
+def _class_label(pipe: Any, prompt: str) -> int:
+    last = getattr(getattr(pipe, "transformer", None), "config", {}).get("num_embeds_ada_norm") or math.inf
+    if prompt.isdecimal():
+        return whole_number("A class", int(prompt), 0, last)  # the last is the one that stands for no class
+    if not getattr(pipe, "labels", None):
+        raise ValueError(f"This model has no names for its classes. Give a class by its number, not as {prompt!r}.")
+    return pipe.labels[one_of("class", prompt, pipe.labels)]

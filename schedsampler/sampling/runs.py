@@ -1,70 +1,24 @@
-"""A run is a folder of numbered PNG files and a `run.json` that says what made them."""
+"""Fill a run's folder with numbered PNG files."""
 
-import json
-import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
-from filelock import FileLock
 from PIL import Image
 
 from schedsampler.checks import whole_number
-from schedsampler.files import digest, replacing, write_json
+from schedsampler.files import replacing
 from schedsampler.processes import Team
 from schedsampler.progress import progress_bar
-from schedsampler.sampling.generate import generate, timesteps_of
-from schedsampler.sampling.loading import fingerprint
+from schedsampler.sampling.folders import claim, describe, identify
+from schedsampler.sampling.generate import generate
 from schedsampler.sampling.request import Request
 from schedsampler.sampling.samplers import Sampler
+from schedsampler.sampling.sheet import contact_sheet
 
-FORMAT = 1
 MAX_IMAGES = 1_000_000
-
-
-def default_folder(kind: str, *settings: Any) -> Path:
-    """The same settings give the same folder, so that a command run twice resumes."""
-    return Path("runs") / f"{kind}-{digest(*settings)[:8]}"
-
-
-def claim(folder: Path, settings: Mapping[str, Any]) -> None:
-    """Make `folder` the home of a run with these settings, unless it holds anything else."""
-    wanted = json.loads(json.dumps({"format": FORMAT, **settings}))
-    manifest = folder / "run.json"
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / ".lock"):
-        if not manifest.exists():
-            if any(not path.name.startswith(".") for path in folder.iterdir()):
-                raise FileExistsError(f"{folder} already holds other files. Choose a new or empty folder.")
-            write_json(manifest, wanted)
-    try:
-        found = dict(json.loads(manifest.read_text(encoding="utf-8-sig")))
-    except (ValueError, TypeError) as error:
-        raise ValueError(f"{manifest} is damaged: {error}") from error
-    if changed := [key for key in wanted | found if wanted.get(key) != found.get(key)]:
-        raise FileExistsError(f"{folder} holds a different run (other {', '.join(changed)}). Choose another folder.")
-
-
-def describe(pipe: Any, request: Request) -> dict[str, Any]:
-    """Everything besides the sampler that decides an image."""
-    whole = pipe.scheduler.config
-    # Without the defaults, which gain keys from one release of diffusers to the next.
-    config = {k: v for k, v in whole.items() if not k.startswith("_") and k not in whole.get("_use_default_values", ())}
-    return {
-        "weights": fingerprint(pipe),
-        "model_config": {key: repr(value) for key, value in sorted(config.items())},
-        "seed": request.seed,
-        "prompts": list(request.prompts),
-        "arguments": {key: repr(value) for key, value in request.arguments.items()},
-    }
-
-
-def identify(sampler: Sampler, steps: int) -> dict[str, Any]:
-    """The timesteps count too, since a schedule's code can change while its name does not."""
-    timesteps = timesteps_of(sampler.build(), steps)
-    return {"sampler": sampler.content or sampler.python, "steps": steps, "timesteps": timesteps}
 
 
 def sample(
@@ -120,17 +74,3 @@ def write_contact_sheet(paths: Sequence[Path], folder: Path) -> Path:
     with replacing(path := folder / "contact-sheet.png") as draft:
         contact_sheet(paths[:100]).save(draft)
     return path
-
-
-def contact_sheet(paths: Sequence[Path], columns: int | None = None) -> Image.Image:
-    """The images in a grid, enlarged without smoothing if they are tiny and reduced if they are large."""
-    columns = columns or math.ceil(math.sqrt(len(paths)))
-    with Image.open(paths[0]) as first:
-        zoom = min(max(1, 96 // max(first.size)), 256 / max(first.size))
-        width, height = (round(side * zoom) for side in first.size)
-    sheet = Image.new("RGB", (columns * (width + 2) - 2, math.ceil(len(paths) / columns) * (height + 2) - 2), "white")
-    for index, path in enumerate(paths):
-        with Image.open(path) as image:
-            tile = image.resize((width, height), Image.Resampling.NEAREST if zoom >= 1 else Image.Resampling.LANCZOS)
-        sheet.paste(tile, (index % columns * (width + 2), index // columns * (height + 2)))
-    return sheet

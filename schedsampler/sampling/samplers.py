@@ -6,8 +6,8 @@ optimal    karras:solver=second,rho=5    unipc:use_karras_sigmas=True    HeunDis
 import copy
 import inspect
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from schedsampler.adapter.config import FLOW, resolve, signature_of
 from schedsampler.checks import one_of
 from schedsampler.files import digest
 from schedsampler.sampling.loading import needs_integer_timesteps
-from schedsampler.sampling.request import parse_options
+from schedsampler.sampling.options import check_types, parse_options, suspecting
 from schedsampler.scheduler import OptimalScheduler
 from schedsampler.solvers.grid import converged_options
 
@@ -45,6 +45,17 @@ class Sampler:
     python: str
     stock: bool = False
     content: str = ""
+    options: Mapping[str, Any] = field(default_factory=dict, compare=False)
+
+    def timesteps(self, steps: int) -> list[float]:
+        """One for each network call; Heun's method, for one, has two a step.
+
+        They count calls and identify runs, so a dynamic shift is always taken as e. `with_own_grid` gives a run's own.
+        """
+        with suspecting(f"The sampler {self.name!r}", self.options):
+            scheduler = self.build()
+            scheduler.set_timesteps(steps, **({"mu": 1.0} if scheduler.config.get("use_dynamic_shifting") else {}))
+        return [round(t, 2) for t in scheduler.timesteps.tolist()]
 
 
 def default_sampler(pipe: Any) -> Sampler:
@@ -59,11 +70,14 @@ def parse_sampler(text: str, pipe: Any) -> Sampler:
     names = [*registry.schedules.origins(), *STOCK, CONVERGED]
     if name not in names and Path(text).is_dir():
         return saved_sampler(Path(text), text, pipe)
-    options = parse_options(re.split(r",(?=\s*\w+\s*=)", rest) if rest else [])
+    if "/" in name and name not in names:
+        raise FileNotFoundError(f"There is no folder {text} to load a scheduler from.")
+    options = given = parse_options(re.split(r",(?=\s*\w+\s*=)", rest) if rest else [])
     config = pipe.scheduler.config
     if name in STOCK or name in stock_classes:
         sampler = _stock(text, getattr(diffusers, STOCK.get(name, name)), config, options)
     else:
+        check_types(options, inspect.signature(OptimalScheduler).parameters)
         if one_of("sampler", name, names) == CONVERGED:
             options = converged_options(OptimalScheduler.from_config(config).levels) | options
         else:
@@ -71,8 +85,9 @@ def parse_sampler(text: str, pipe: Any) -> Sampler:
         if needs_integer_timesteps(pipe):
             options["integer_timesteps"] = True
         sampler = _configured(text, OptimalScheduler, config, _with_defaults(options, config), stock=False)
-    sampler.build()  # a bad option fails now, before any image is made
-    return sampler
+    with suspecting(f"The sampler {text!r}", given):
+        sampler.build()  # a bad option fails now, before any image is made
+    return replace(sampler, options=given)
 
 
 def saved_sampler(folder: Path, name: str, pipe: Any) -> Sampler:
@@ -97,6 +112,7 @@ def _schedule_options(name: str, options: dict[str, Any]) -> dict[str, Any]:
     known = inspect.signature(OptimalScheduler).parameters
     result = {"schedule": name} | {key: value for key, value in options.items() if key in known}
     if extra := {key: value for key, value in options.items() if key not in known}:
+        check_types(extra, inspect.signature(registry.schedules.get(name)).parameters)
         result["schedule_options"] = extra
     return result
 
@@ -112,6 +128,7 @@ def _stock(name: str, kind: type, config: Any, options: dict[str, Any]) -> Sampl
     known = inspect.signature(kind).parameters
     for key in options:
         one_of(f"option of {kind.__name__}", key, known)
+    check_types(options, known)
     model = resolve(config)
     if model.get("prediction_type") == FLOW:
         if "use_flow_sigmas" in known:

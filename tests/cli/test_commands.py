@@ -1,12 +1,15 @@
 import html.parser
 import json
+import subprocess
+import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from schedsampler import OptimalScheduler, evaluate
+from schedsampler import OptimalScheduler, evaluate, register_schedule
 from schedsampler.sampling.loading import load_pipeline
 from tests import tiny
 
@@ -128,10 +131,13 @@ def test_learned_time_embeddings_and_half_precision_need_no_care(cli):
         (["sample", "exact", "--set", "eta=1"], "Unknown pipeline argument 'eta'"),
         (["sample", "exact", "--prompts", "absent.txt"], "absent.txt"),
         (["sample", "."], "no model_index.json"),
-        (["sample", "./no/such/folder"], "no/such/folder"),
+        (["sample", "./no/such/folder"], "no file or folder ./no/such/folder"),
+        (["sample", "./nope"], "no file or folder ./nope"),
+        (["sample", "exact", "-s", "./nope"], "no folder ./nope"),
         (["compare", "exact", "-k", "5,x"], "whole numbers"),
         (["compare", "exact", "-n", "1"], "at least 2"),
         (["compare", "exact", "-f", "spectrun"], "Did you mean"),
+        (["compare", "exact", "-f", "spectrum:abc"], "cannot take the argument 'abc'"),
         (["evaluate", "absent", "."], "no file or folder absent"),
         (["paper", "-s", "absent"], "Unknown schedule 'absent'"),
     ],
@@ -156,3 +162,41 @@ def test_paper_runs_a_plugin_beside_the_papers_schedules(cli, extras):
     assert fits[-1]["epsilon"] < fits[0]["epsilon"] / 2
     assert fits[-1]["high"] < fits[0]["low"]
     assert len(list(Path("out").glob("*.png"))) == 6
+
+
+def test_compare_takes_one_negative_prompt_for_every_image(cli):
+    tiny.sd_with_text()[0].save_pretrained("model")
+    options = ["-s", "optimal", "-k", 2, "-n", 2, "--converged-calls", 3, "-f", "spectrum", "--batch-size", 2]
+    assert "report.html" in cli("compare", "model", "-p", "a", "--set", "negative_prompt=blurry", *options)
+
+
+def test_compare_fails_before_it_calibrates(cli, monkeypatch):
+    def unreachable(*_, **__):
+        raise OSError("no route")
+
+    monkeypatch.setattr("transformers.AutoModel.from_pretrained", unreachable)
+    tiny.ddpm()[0].save_pretrained("model")
+    with pytest.raises(RuntimeError, match=r"(?s)dinov2-small.*-f spectrum"):
+        cli("compare", "model", "-o", "study")
+    assert not Path("study").exists()
+    register_schedule("power", lambda t, horizon, exponent=2: horizon * t**exponent)
+    with pytest.raises(RuntimeError, match="exponent='abc'"):
+        cli("compare", "exact", "-s", "calibrated", "-s", "power:exponent=abc", "-o", "study")
+    assert not list(Path("study").glob("calibration*"))
+
+
+def test_json_onto_a_folder_is_refused_first(cli):
+    Path("results").mkdir()
+    with pytest.raises(RuntimeError, match="'results' is a directory"):
+        cli("evaluate", "absent", "absent", "--json", "results")
+
+
+def test_version(cli):
+    assert cli("--version") == f"schedsampler {version('schedsampler')}\n"
+
+
+def test_paper_and_evaluate_import_no_model_library():
+    modules = ("report.paper", "theory.experiments", "evaluation.evaluate")
+    code = f"import sys, {', '.join(f'schedsampler.{name}' for name in modules)}; print(*sys.modules)"
+    words = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout.split()
+    assert not {"diffusers", "transformers", "torchmetrics"} & set(words)

@@ -1,5 +1,6 @@
 import math
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ from schedsampler.comparison.compare import compare, rank
 from schedsampler.comparison.saving import call_saving, calls_to_reach
 from schedsampler.comparison.study import Run, Study
 from schedsampler.evaluation.statistics import Estimate
+from schedsampler.report.comparison import tables
+from schedsampler.report.grids import grids
 from schedsampler.sampling.exact import exact_pipeline
 from schedsampler.sampling.generate import generate
 from schedsampler.sampling.request import Request
@@ -44,12 +47,31 @@ def test_a_tie_with_converged_stock_counts_as_reaching_it_and_no_more(error):
 
 
 def test_ranking_marks_ties():
-    entries = rank([made_up("a", 5, 0.3), made_up("bb", 5, 0.1), made_up("ccc", 5, 0.101)], [], "e")
+    entries = rank([made_up("a", 5, 0.3), made_up("bb", 5, 0.1), made_up("ccc", 5, 0.101)], [], "e", "e")
     assert [(e.run.sampler.name, e.rank, e.tie) for e in entries] == [
         ("bb", 1, True),
         ("ccc", 1, True),
         ("a", 3, False),
     ]
+
+
+def test_the_lower_rmse_leads_a_tie_and_only_a_tie():
+    runs = [made_up("a", 5, 0.3), made_up("bb", 5, 0.1), made_up("ccc", 5, 0.101)]
+    for run, rmse in zip(runs, (1, 3, 2), strict=True):
+        run.errors["rmse"] = Estimate(rmse, 0, 9, 0)
+    assert [(e.run.sampler.name, e.rank) for e in rank(runs, [], "e", "rmse")] == [("ccc", 1), ("bb", 1), ("a", 3)]
+
+
+@pytest.mark.parametrize("size", [32, 128])
+def test_the_picture_of_the_grid_has_the_runs_own_shift(size):
+    pipe, arguments = tiny.flux()
+    arguments |= {"height": size, "width": size}
+    tiny.call(pipe, arguments, 4)
+    flow_times = pipe.scheduler.sigmas[1:-1]
+    request = SimpleNamespace(seed=0, arguments={}, keywords=lambda *_: arguments)
+    pipe.transformer.register_forward_pre_hook(lambda *_: pytest.fail("The network was called."))
+    figure = grids(pipe, request, {"stock": (parse_sampler("flow-euler", pipe).build(), 4)})
+    assert figure.axes[0].lines[0].get_ydata()[1:] == pytest.approx((flow_times / (1 - flow_times)).tolist(), rel=1e-5)
 
 
 def test_calls_are_counted_and_rmse_is_that_of_the_images():
@@ -77,7 +99,9 @@ def test_budget_tells_the_steps_from_the_model(spread, largest):
     truth, pipe = exact_pipeline(spread=spread), exact_pipeline()
     real = torch.from_numpy(generate(truth, parse_sampler("converged", truth).build(), 30, Request(999), range(200)))
     study = Study(pipe, Path("study"), 64, Request(), ["spectrum"], 30, real)
-    budget = compare(study, [parse_sampler("optimal", pipe)], [4], "exact").budget
+    comparison = compare(study, [parse_sampler("optimal", pipe)], [4], "exact")
+    budget = comparison.budget
+    assert tables(comparison)[-1][2][-1][0] == "(smallest detectable with 64 images)"
     assert max((part for part in budget if part != "total"), key=lambda part: budget[part].error) == largest
 
 

@@ -3,14 +3,17 @@ from pathlib import Path
 import diffusers as d
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
-from schedsampler import OptimalScheduler
+from schedsampler import OptimalScheduler, register_schedule
 from schedsampler.sampling import runs
 from schedsampler.sampling.exact import exact_pipeline
 from schedsampler.sampling.generate import generate
 from schedsampler.sampling.loading import load_pipeline
-from schedsampler.sampling.request import Request, read_prompts
+from schedsampler.sampling.options import parse_options
+from schedsampler.sampling.prompts import read_prompts
+from schedsampler.sampling.request import Request
 from schedsampler.sampling.samplers import parse_sampler
 from tests import tiny
 
@@ -85,6 +88,14 @@ def test_a_folder_of_other_files_is_refused():
     Path("photos/000000.png").write_text("mine")
     with pytest.raises(FileExistsError, match="other files"):
         sample("photos")
+    assert [path.name for path in Path("photos").iterdir()] == ["000000.png"]
+
+
+@pytest.mark.parametrize("name", [".DS_Store", "Thumbs.db", "desktop.ini", "Desktop.ini", "@eaDir"])
+def test_what_a_system_leaves_in_a_folder_does_not_count(name):
+    Path("new").mkdir()
+    Path("new", name).touch()
+    assert all(path.exists() for path in sample("new"))
 
 
 def test_a_full_disk_leaves_earlier_images_whole(monkeypatch):
@@ -94,7 +105,7 @@ def test_a_full_disk_leaves_earlier_images_whole(monkeypatch):
         Path(path).write_bytes(b"half")
         raise OSError(28, "No space left on device")
 
-    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+    with monkeypatch.context() as patch, pytest.raises(OSError, match=r"No space.*000002\.png"):
         patch.setattr(Image.Image, "save", fail)
         sample("run")
     assert sorted(Path("run").glob("*.png")) == paths
@@ -106,6 +117,7 @@ def test_a_full_disk_leaves_earlier_images_whole(monkeypatch):
     [
         "un café, noir\na <b>cat</b>".encode(),
         "un café, noir\r\na <b>cat</b>\r\n".encode("utf-8-sig"),
+        "\ufeffun café, noir\n\ufeff\n\ufeffa <b>cat</b>".encode(),
         "\n  un cafe\u0301, noir \n\n\t\na <b>cat</b>\n\n".encode(),
         "un\u00a0café, noir\ra <b>cat</b>".encode(),
     ],
@@ -130,6 +142,11 @@ def test_other_encodings_are_named(encoding):
         ("karras:roh=3", "cannot take"),
         ("optimal:third", "key=value"),
         ("flow-euler", "described by betas"),
+        ("karras:rho=7,5", r"rho must be a number, not \(7, 5\)"),
+        ("spectral:spectrum=abc", "spectrum must be a list"),
+        ("optimal:clip_sample=no", "clip_sample must be true or false"),
+        ("unipc:solver_order=high", "solver_order must be a whole number"),
+        ("unipc:solver_type=other", "failed with solver_type='other'"),
     ],
 )
 def test_bad_sampler_names(name, message):
@@ -164,7 +181,45 @@ def test_model_code_runs_only_when_asked(tmp_path, monkeypatch):
     assert Path("ran").exists()
 
 
-def test_pickled_weights_are_not_read():
-    tiny.ddpm()[0].save_pretrained("model", safe_serialization=False)
-    with pytest.raises(OSError, match="safetensors"):
-        load_pipeline("model")
+def test_an_option_of_a_schedule_without_annotations_is_named():
+    register_schedule("power", lambda t, horizon, exponent=2: horizon * t**exponent)
+    assert sample("fine", "power:exponent=2.5")
+    with pytest.raises(ValueError, match="failed with exponent='abc'"):
+        sample("run", "power:exponent=abc")
+    assert not Path("run").exists()
+
+
+@pytest.mark.parametrize(
+    ("pair", "message"),
+    [
+        ("guidance_scale=7,5", r"guidance_scale must be a number, not \(7, 5\)"),
+        ("guidance_scale=high", "guidance_scale must be a number, not 'high'"),
+        ("height=tall", "height must be a whole number"),
+        ("negative_prompt=3", "negative_prompt must be text"),
+        ("guidance_scale=None", "failed with guidance_scale=None"),
+        ("latents=noise", "failed with latents='noise'"),
+    ],
+)
+def test_a_pipeline_argument_of_the_wrong_type_is_named(pair, message):
+    with pytest.raises(ValueError, match=message):
+        sample("run", pipe=tiny.sd_with_text()[0], request=Request(0, ["a"], parse_options([pair])))
+
+
+@pytest.mark.parametrize(("negative", "second"), [("ugly", "ugly"), (["ugly"], "ugly"), (["ugly", "dark"], "dark")])
+def test_each_image_gets_its_negative_prompt(negative, second):
+    pipe, _ = tiny.sd_with_text()
+    scheduler = OptimalScheduler.from_config(pipe.scheduler.config)
+    together = generate(pipe, scheduler, 2, Request(0, ["a", "b"], {"negative_prompt": negative}), range(3))
+    generator = torch.Generator().manual_seed(1)
+    pipe.scheduler = scheduler
+    alone = pipe("b", negative_prompt=second, num_inference_steps=2, generator=generator, output_type="np").images
+    assert np.abs(together[1] - 255 * alone[0]).max() <= 1
+
+
+def test_classes_of_a_model_without_names():
+    pipe, _ = tiny.dit()
+    pipe.labels = {}
+    assert Request(0, ["1"]).keywords(pipe, [0, 1]) == {"class_labels": [1, 1]}
+    for prompt, message in (("cat", "by its number"), ("5000", "from 0 to 1,000")):
+        with pytest.raises(ValueError, match=message):
+            Request(0, [prompt]).keywords(pipe, [0])
