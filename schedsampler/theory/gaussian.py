@@ -23,8 +23,7 @@ def figure_one(
     schedules: Sequence[str], variances: Sequence[float], steps: int = 100, horizon: float = 5.0, alpha: float = 1.0
 ) -> dict[str, list[float]]:
     """`error_of_mean` for each schedule at each variance."""
-    processes = {name: Backward(name, steps, horizon, alpha) for name in schedules}
-    return {name: [abs(1 - run.gaussian_law(1.0, v)[0]) for v in variances] for name, run in processes.items()}
+    return {name: [error_of_mean(name, v, steps, horizon, alpha) for v in variances] for name in schedules}
 
 
 def forward_law(data: Law, t: float) -> Law:
