@@ -1,7 +1,8 @@
 """Checks of user input, worded the same way everywhere."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from difflib import get_close_matches
 from numbers import Integral, Real
 from typing import Any
@@ -26,3 +27,15 @@ def one_of(kind: str, value: Any, choices: Collection[str]) -> str:
         hint = "".join(f" Did you mean {match!r}?" for match in get_close_matches(str(value), list(choices), n=1))
         raise ValueError(f"Unknown {kind} {value!r}.{hint} The choices are: {', '.join(sorted(choices))}.")
     return value
+
+
+@contextmanager
+def suspecting(user: str, options: Mapping[str, Any]) -> Iterator[None]:
+    """Name the options when code that does not declare its types fails as it would on a wrong one."""
+    try:
+        yield
+    except (TypeError, AttributeError, NotImplementedError) as error:
+        if not options:
+            raise
+        given = ", ".join(f"{key}={value!r}" for key, value in options.items())
+        raise ValueError(f"{user} failed with {given}. Check that each value is of the right kind: {error}") from error

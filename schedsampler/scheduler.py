@@ -13,7 +13,7 @@ from diffusers.utils.torch_utils import randn_tensor
 from torch import Tensor
 
 from schedsampler.adapter import custom
-from schedsampler.adapter.config import FLOW, bounds_of, levels_of, signature_of
+from schedsampler.adapter.config import FLOW, bounds_of, is_pixel_model, levels_of, signature_of
 from schedsampler.adapter.cursor import Cursor
 from schedsampler.adapter.stored import CALIBRATED_KEY, Stored
 from schedsampler.calibration.step import CalibratedSolver
@@ -140,31 +140,31 @@ class OptimalScheduler(Stored, SchedulerMixin):
         if config.prediction_type == FLOW and config.use_dynamic_shifting and mu is None:
             raise ValueError("This model shifts its noise levels with the image size, so `set_timesteps` needs `mu`.")
         model = levels_of(config, mu)
-        own_steps = None
         labels = None if timesteps is None else custom.descending("timesteps", timesteps)
         given = None if sigmas is None else custom.descending("sigmas", sigmas)
         if given is not None and (labels is not None or not custom.is_default_ramp(given, model)):
+            self._calibrated.select(None)
             grid = custom.grid_from_sigmas(given, model)
             if labels is not None and (config.prediction_type != FLOW or len(labels) != len(grid) - 1):
                 raise ValueError("Pass `timesteps` or `sigmas`. Only flow models take both, and then of equal length.")
         elif labels is not None:
+            self._calibrated.select(None)
             grid, labels = custom.grid_from_timesteps(labels, model), None
         else:
             steps = num_inference_steps if given is None else len(given)
-            own_steps = whole_number("num_inference_steps", steps, 1, MAX_STEPS)
-            grid = self.own_grid(model, own_steps)
+            steps = whole_number("num_inference_steps", steps, 1, MAX_STEPS)
+            table = self._calibrated.select(steps)
+            grid = torch.cat([table.told, table.grid[-1:]]) if table else self.own_grid(model, steps)
         if num_inference_steps not in (None, len(grid) - 1, None if given is None else len(given)):
             raise ValueError(f"num_inference_steps is {num_inference_steps}, but the given grid has {len(grid) - 1}.")
-        if table := self._calibrated.select(own_steps):
-            grid = torch.cat([table.told, grid.new_zeros(1)])
         self._lay(model, custom.rounded(grid, model) if config.integer_timesteps else grid, labels, device)
         self.num_inference_steps = len(self.timesteps)
 
     def own_grid(self, model: Levels, steps: int) -> Tensor:
         """The grid that the options ask for, calibration aside."""
         schedule = Schedule(self.config.schedule, self.config.schedule_options)
-        pixels = bounds_of(self.config) is not None
-        return build_grid(schedule, model, steps, self.config.horizon, self.config.solver == "paper", pixels)
+        literal = self.config.solver == "paper"
+        return build_grid(schedule, model, steps, self.config.horizon, literal, is_pixel_model(self.config))
 
     def _lay(
         self, model: Levels, grid: Tensor, labels: Tensor | None = None, device: str | torch.device | None = None
@@ -204,8 +204,8 @@ class OptimalScheduler(Stored, SchedulerMixin):
         alpha = eta or self.config.stochasticity
         x = sample if sample.dtype == torch.float64 else sample.float()
         if index == self._cursor.start:
-            self._estimates.clear()
             self._solver, self._renoised = self._calibrated.solver(index, x, alpha, self.levels), False
+            self._estimates = deque(maxlen=max(HISTORY, self._solver.table.history if self._solver else 0))
         elif sample.shape != self._estimates[0].shape:
             raise ValueError(f"The sample's shape changed mid-run, from {self._estimates[0].shape} to {sample.shape}.")
         elif self._solver and self._renoised:

@@ -23,6 +23,13 @@ def test_calibration_gives_the_samples_that_it_gave(steps):
     assert loop(ready(scheduler, steps), x)[0, :, 2, ::3].flatten().tolist() == pytest.approx(expected, rel=1e-3)
 
 
+def test_calibration_that_is_saved_again_keeps_its_format():
+    scheduler = OptimalScheduler.from_pretrained(STORED / "calibration")
+    scheduler.save_pretrained("again")
+    x = torch.arange(192.0).square().sin().view(1, 3, 8, 8)
+    assert torch.equal(loop(ready(OptimalScheduler.from_pretrained("again"), 3), x), loop(ready(scheduler, 3), x))
+
+
 def test_config_keeps_its_options():
     config = OptimalScheduler.from_pretrained(STORED / "config").config
     assert (config.prediction_type, config.shift, config.solver) == ("flow_prediction", 3.0, "second")

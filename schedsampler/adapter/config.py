@@ -82,3 +82,8 @@ def bounds_of(config: Mapping[str, Any]) -> Bounds | None:
             raise ValueError(f"dynamic_thresholding_ratio is a quantile and cannot be {quantile}.")
         return Bounds(1.0, quantile, positive("sample_max_value", config["sample_max_value"]))
     return Bounds(positive("clip_sample_range", config["clip_sample_range"])) if config["clip_sample"] else None
+
+
+def is_pixel_model(config: Mapping[str, Any]) -> bool:
+    """Only pixels have a range to be held to."""
+    return bounds_of(config) is not None

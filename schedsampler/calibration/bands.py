@@ -57,9 +57,14 @@ class Bands:
         edges = 0.5 + (side - 2.5) * torch.linspace(0, 1, BANDS - 1) ** math.log10(side - 2.5)
         self.index = torch.bucketize(radius, edges).to(colours.device)
 
+    def decorrelated(self, planes: Tensor) -> Tensor:
+        return (self.colours @ planes.flatten(-3)).view(planes.shape)
+
+    def cosines(self, planes: Tensor) -> Tensor:
+        return self._down @ planes @ self._across.T
+
     def forward(self, planes: Tensor) -> Tensor:
-        mixed = (self.colours @ planes.flatten(-3)).view(planes.shape)
-        return self._down @ mixed @ self._across.T
+        return self.cosines(self.decorrelated(planes))
 
     def inverse(self, modes: Tensor) -> Tensor:
         mixed = self._down.T @ modes @ self._across

@@ -14,7 +14,8 @@ from schedsampler.calibration import realism
 from schedsampler.calibration.bands import as_planes
 from schedsampler.calibration.driving import Driver, Tap
 from schedsampler.calibration.fit import fit_table
-from schedsampler.calibration.reference import Reference
+from schedsampler.calibration.path import choose_path
+from schedsampler.calibration.reference import Converged, Reference
 from schedsampler.calibration.step import Table
 from schedsampler.calibration.store import Calibration, Check
 from schedsampler.checks import whole_number
@@ -24,7 +25,6 @@ from schedsampler.processes import Team
 from schedsampler.progress import progress_bar
 from schedsampler.sampling.loading import needs_integer_timesteps
 from schedsampler.scheduler import OptimalScheduler
-from schedsampler.solvers.grid import converged_options
 
 MAX_STEPS = 50
 MAX_IMAGES = 2048
@@ -107,11 +107,11 @@ class _Job:
 
     def towards_converged(self, images: int | None) -> Calibration:
         driver, most = self.driver, max(self.counts)
-        calls = max(40, 3 * most)
-        images = max(images or min(20, FIT_CALLS // (calls + most)), driver.team.size)
+        calls = max(30, 3 * most)
+        images = max(images or min(32, FIT_CALLS // (calls + most)), driver.team.size)
         fresh = range(images, images + max(min(8, CHECK_CALLS // (calls + 2 * most)), driver.team.size))
         limit = self.bounds.limit if self.bounds else math.inf
-        converged = converged_options(self._tap().levels)
+        converged = Converged.from_config(self.config, clip_sample=False)
 
         def finals(tap: Tap, steps: int) -> Tensor:
             rows = torch.cat(driver.record(tap, steps, fresh, whole=False)).clamp(-limit, limit)
@@ -119,13 +119,13 @@ class _Job:
 
         total = images * (calls + sum(self.counts)) + len(fresh) * (calls + 2 * sum(self.counts))
         with self._bar(total) as driver.advance:
-            reference = Reference(driver, self._tap(**converged), calls, images, limit)
+            reference = Reference(driver, converged, calls, images, limit)
             self._begin(reference.colours)
-            truth = finals(self._tap(**converged), calls)
+            truth = finals(converged, calls)
             for steps in self.counts:
-                path, told = reference.choose(steps)
+                path, told = choose_path(reference, steps)
                 table = Table.blank(reference.grid[path], told, driver.shape)
-                fit_table(driver, self._tap(table), table, reference, path, images)
+                fit_table(driver, self._tap(table), table, reference, path)
                 # Each image's own RMSE, averaged: one image that lands in another mode should not outvote the rest.
                 squares = ((finals(self._tap(t), steps) - truth).square().flatten(1) for t in (table, None))
                 errors = (float(square.mean(1).sqrt().mean()) for square in squares)

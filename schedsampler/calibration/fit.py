@@ -7,43 +7,52 @@ from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
+from schedsampler.adapter.config import is_pixel_model
 from schedsampler.calibration.bands import Bands, as_planes, thinned
 from schedsampler.calibration.driving import Driver, Stop, Tap
 from schedsampler.calibration.reference import Reference
-from schedsampler.calibration.regression import cross_validated
-from schedsampler.calibration.step import CORNER, CalibratedSolver, Table
+from schedsampler.calibration.regression import cross_validated, power
+from schedsampler.calibration.step import CORNER, GATED, NOISE, CalibratedSolver, Table
+from schedsampler.solvers.tables import HISTORY
+
+_LOW_BANDS = 4
 
 
-def fit_table(driver: Driver, tap: Tap, table: Table, reference: Reference, path: list[int], images: int) -> None:
+def fit_table(driver: Driver, tap: Tap, table: Table, reference: Reference, path: list[int]) -> None:
     """Fill in `table`, which `tap` holds.
 
     Each row needs every image. If they fit in one batch this is a single pass. Otherwise each batch is run again
     up to the row that is due, which takes more calls and gives the same weights.
     """
-    mine = driver.team.share(range(images))
-    targets = dict(zip(mine, reference.samples, strict=True))
+    mine = driver.team.share(range(reference.images))
     seen: dict[int, Tensor] = {}
     due, steps = 0, len(table.weights)
     # An offset that was fitted on a few prompts would tint every other prompt with their look.
-    with_offset = driver.conditions >= images / 2 or not driver.conditional
+    with_offset = driver.conditions >= reference.images / 2 or not driver.conditional
 
     def steer(solver: CalibratedSolver, index: int, x: Tensor, estimates: Sequence[Tensor]) -> Tensor:
         nonlocal due
-        first_order, modes = solver.expand(index, x, estimates)
+        last = index == steps - 1
+        # Earlier steps gain nothing from gates, since the next call corrects what they would.
+        gated = last and index > 0 and solver.bands.index.numel() > 1
+        first_order, modes = solver.expand(index, x, estimates, gated)
         if index == due:
+            if gated and is_pixel_model(tap.config):
+                modes[NOISE] *= solver.bands.index < _LOW_BANDS  # least squares would not mind grain, but people do
             size = len(driver.batch)
-            target = torch.stack([targets[image][path[index + 1]] for image in driver.batch])
+            target = torch.stack([reference.sample(image, path[index + 1]) for image in driver.batch])
             gap = target - thinned(solver.bands.forward(as_planes(first_order[:size]))).cpu()
             data = torch.cat([thinned(modes[:, :size]).cpu(), gap[None]]).float()
             seen.update(zip(driver.batch, data.unbind(1), strict=True))
             if len(seen) < len(mine):
                 raise Stop
             data = torch.stack([seen.pop(image) for image in mine], 1)
-            row = fit_row(reference.bands, data, lambda rows: driver.gather(rows, images), with_offset)
+            row = fit_row(reference.bands, data, lambda rows: driver.gather(rows, reference.images), with_offset, last)
             table.weights[index], table.offsets[index] = solver.weights[index], solver.offsets[index] = row
             due += 1
-            if due == steps:
+            if last:
                 raise Stop
         return solver.combine(index, first_order, modes)
 
@@ -52,12 +61,27 @@ def fit_table(driver: Driver, tap: Tap, table: Table, reference: Reference, path
         pass
 
 
-def fit_row(bands: Bands, data: Tensor, gather: Callable[[Tensor], Tensor], with_offset: bool) -> tuple[Tensor, Tensor]:
+def fit_row(
+    bands: Bands, data: Tensor, gather: Callable[[Tensor], Tensor], with_offset: bool, last: bool
+) -> tuple[Tensor, Tensor]:
     """Weights and offset, from the modes of each term and then of the gap that they are to close.
 
     Centring the lowest frequencies on their means over images is the same as fitting an offset to each of them.
     """
     means = gather(data[..., :CORNER, :CORNER].mean(3).transpose(0, 1)).mean(0) * with_offset
     data[..., :CORNER, :CORNER] -= means[:, None, :, None]
-    weights = cross_validated(gather(bands.gram(data))).movedim(-1, 0).float()
+    grams = gather(bands.gram(data))
+    subsets = torch.ones(3, len(data) - 1, dtype=torch.bool)  # all the terms, those without gates, and the recent ones
+    subsets[1:, GATED] = subsets[2, HISTORY:NOISE] = False
+    weights = cross_validated(grams, subsets if last else subsets[1:])
+    weights = (_at_full_power(grams, weights) if last else weights).movedim(-1, 0).float()
     return weights, means[-1] - (weights[..., bands.index[:CORNER, :CORNER]] * means[:-1]).sum(0)
+
+
+def _at_full_power(grams: Tensor, weights: Tensor) -> Tensor:
+    """A regression leaves out what it cannot predict, which blurs. Scale each band of the image back to its power."""
+    axes = torch.eye(grams.shape[-1], dtype=grams.dtype)
+    fitted = axes[0] + pad(weights, (0, 1))  # the last first-order step is D
+    gain = (power(grams, axes[0] + axes[-1]) / power(grams, fitted)).log().mean(0).div(2).exp().clamp(1, 1.25)
+    gain[:, : _LOW_BANDS - 1] = 1  # too few coefficients to tell
+    return (gain[..., None] * fitted - axes[0])[..., :-1]

@@ -21,7 +21,7 @@ from schedsampler.evaluation.sources import open_source
 from schedsampler.processes import Team
 from schedsampler.sampling.generate import pixels_of
 from schedsampler.solvers.levels import Levels
-from schedsampler.solvers.tables import HISTORY, build_table
+from schedsampler.solvers.tables import build_table
 
 FUNCTIONALS = ("torchvision:resnet18@timm/resnet18.a1_in1k", "spectrum")
 KNOBS = 6
@@ -48,7 +48,7 @@ def knob_table(knobs: Tensor, grid: Tensor, model: Levels, shape: tuple[int, ...
     weights = table.weights
     for i, row in enumerate(build_table("third", grid, model, pixels=pixels)):
         # Weights on past estimates, rewritten as weights on their differences.
-        for lag in range(1, HISTORY):
+        for lag in range(1, len(row.estimates)):
             weights[i, lag] = -sum(row.estimates[lag:])
         contrast = 0.15 * (early * max(1 - 2 * float(u[i]), 0) + middle * float(hump[i] * (1 - u[i])))
         weights[i, 0, :, 1:] = contrast * sum(row.estimates)

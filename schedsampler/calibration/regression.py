@@ -1,33 +1,40 @@
 """Least squares from Gram matrices, whose last row and column belong to the target."""
 
+from itertools import product
+
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 _RIDGES = (1e-6, 1e-4, 1e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0, 3.0, 100.0)
 
 
-def solve(gram: Tensor, ridge: float) -> Tensor:
-    """The ridge is relative to each term's own size. A term that is 0 gets the weight 0."""
-    terms = gram[..., :-1, :-1]
+def solve(gram: Tensor, ridge: float, subset: Tensor) -> Tensor:
+    """The ridge is relative to each term's own size. A term that is 0, or not in the `subset`, gets the weight 0."""
+    terms = gram[..., :-1, :-1] * subset.outer(subset)
     penalty = torch.diag_embed(ridge * terms.diagonal(dim1=-2, dim2=-1) + 1e-30)
-    return torch.linalg.solve(terms + penalty, gram[..., :-1, -1])
+    return torch.linalg.solve(terms + penalty, gram[..., :-1, -1] * subset)
+
+
+def power(gram: Tensor, weights: Tensor) -> Tensor:
+    """The squared length of a weighted sum."""
+    return (weights[..., None, :] @ gram @ weights[..., None])[..., 0, 0].clamp(min=1e-30)
 
 
 def residual(gram: Tensor, weights: Tensor) -> Tensor:
-    signed = torch.cat([weights, -torch.ones_like(weights[..., :1])], -1)
-    return (signed[..., None, :] @ gram @ signed[..., None])[..., 0, 0].clamp(min=1e-30)
+    return power(gram, pad(weights, (0, 1), value=-1.0))
 
 
-def cross_validated(grams: Tensor) -> Tensor:
+def cross_validated(grams: Tensor, subsets: Tensor) -> Tensor:
     """Weights (channels x bands x terms) from each image's Gram matrices (images x channels x bands x ...).
 
     The lowest band has a single coefficient an image and the highest has hundreds, so each band averages over ridges
-    by how well they predict images that were left out.
+    and `subsets` of the terms (one mask a row) by how well they predict images that were left out.
     """
     # One image that falls towards another mode than its reference would otherwise decide the fit.
-    errors = residual(grams, solve(grams.sum(0), 1e-2))
+    errors = residual(grams, solve(grams.sum(0), 1e-2, subsets.any(0)))
     grams = grams / ((errors / errors.mean(0)).mean((1, 2)) + 0.3)[:, None, None, None, None]
-    total = grams.sum(0)
-    left_out = torch.stack([residual(grams, solve(total - grams, ridge)).sum(0) for ridge in _RIDGES])
+    total, choices = grams.sum(0), list(product(_RIDGES, subsets))
+    left_out = torch.stack([residual(grams, solve(total - grams, *choice)).sum(0) for choice in choices])
     belief = (-len(grams) / 2 * left_out.log()).softmax(0)
-    return (belief[..., None] * torch.stack([solve(total, ridge) for ridge in _RIDGES])).sum(0)
+    return (belief[..., None] * torch.stack([solve(total, *choice) for choice in choices])).sum(0)

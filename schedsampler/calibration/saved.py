@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from schedsampler.calibration.calibrate import calibrate
+from schedsampler.checks import suspecting
 from schedsampler.evaluation.arrays import Reading
 from schedsampler.evaluation.sources import open_source
 from schedsampler.files import digest, write_bytes
@@ -12,7 +13,6 @@ from schedsampler.processes import Team
 from schedsampler.report.figures import png
 from schedsampler.report.grids import grids
 from schedsampler.sampling.folders import claim, default_folder, describe
-from schedsampler.sampling.options import suspecting
 from schedsampler.sampling.request import Request
 from schedsampler.sampling.samplers import Sampler, parse_sampler, saved_sampler
 

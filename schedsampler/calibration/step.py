@@ -1,12 +1,9 @@
 """The calibrated step: a first-order step plus a weighted sum of terms, with one weight for each channel and band,
 plus a fixed offset in the lowest frequencies, where a model has habits such as a bright sky.
 
-With r = x / a - D the noise that the network saw, and dD the change in D since the previous call, the terms are
+With r = x / a - D the noise that the network saw, and dD the change in D from one call to the next, the terms are
 
-    D, the last three dD, r, and r gated by the local contrast of D and of dD.
-
-Over long steps a plain weight on r would copy noise into flat areas, where it shows as grain. So with few calls r
-enters the higher bands only through its gates, which shut where there is no detail. With more, plain r does better.
+    D, the past dD from the newest back, r, and the two of `gates`.
 """
 
 from collections.abc import Sequence
@@ -15,17 +12,18 @@ from typing import Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d
 
 from schedsampler.calibration.bands import BANDS, Bands, as_planes, from_planes
+from schedsampler.calibration.gates import Gates
 from schedsampler.solvers.levels import PURE_NOISE, Levels
 from schedsampler.solvers.step import apply_row
-from schedsampler.solvers.tables import HISTORY, build_table
+from schedsampler.solvers.tables import build_table
 
-TERMS = HISTORY + 3
 CORNER = 6
-_LOW_BANDS = 4
-_FEW_CALLS = 7
+NOISE, GATED = -3, slice(-2, None)
+"""Where those terms are."""
+
+_LONGEST_HISTORY = 10
 
 
 @dataclass
@@ -45,40 +43,36 @@ class Table:
     def blank(cls, grid: Tensor, told: Tensor, shape: tuple[int, ...]) -> Self:
         """The first-order solver, for samples of this shape."""
         _, channels, _, height, width = as_planes(torch.empty(1, *shape, device="meta")).shape
-        offsets = torch.zeros(len(told), channels, min(height, CORNER), min(width, CORNER))
-        return cls(grid, told, torch.zeros(len(told), TERMS, channels, BANDS), offsets)
+        weights = torch.zeros(len(told), min(len(told), _LONGEST_HISTORY) - NOISE, channels, BANDS)
+        return cls(grid, told, weights, torch.zeros(len(told), channels, min(height, CORNER), min(width, CORNER)))
+
+    @property
+    def history(self) -> int:
+        """The most estimates that a row reads."""
+        return self.weights.shape[1] + NOISE
 
 
 class CalibratedSolver:
     """A table made ready for samples like `like`."""
 
-    def __init__(self, table: Table, colours: Tensor, model: Levels, like: Tensor) -> None:
+    def __init__(self, table: Table, colours: Tensor, gates: Gates, model: Levels, like: Tensor) -> None:
         self.table, self.device, self.dtype = table, like.device, like.dtype
         self.bands = Bands(colours.to(like), *as_planes(like).shape[-2:])
         self._first_order = build_table("first", table.grid, model)
         self.scales = list(zip(*(scale.tolist() for scale in model.scales(table.grid)), strict=True))
         self.weights, self.offsets = table.weights.to(like), table.offsets.to(like)
-        self._ungated = (self.bands.index < _LOW_BANDS).to(like)
+        self._gates, self._gated = gates, table.weights[:, GATED].flatten(1).any(1).tolist()
 
-    def expand(self, index: int, x: Tensor, estimates: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    def expand(self, index: int, x: Tensor, estimates: Sequence[Tensor], gated: bool) -> tuple[Tensor, Tensor]:
         """The first-order step, and the modes of every term. Terms that need more history than there is are 0."""
-        history = [as_planes(estimate) for estimate in estimates]
-        estimate, (a, b) = history[0], self.scales[index]
-        noise = as_planes(x).sub(estimate, alpha=a)  # a r, which stays finite in pure noise
-        terms = estimate.new_zeros(TERMS, *estimate.shape)
-        terms[0], terms[-3] = estimate, noise
-        for lag in range(1, len(history)):
-            terms[lag] = history[lag - 1] - history[lag]
-        gated = index and estimate.shape[-1] > 1 and len(self.weights) <= _FEW_CALLS
+        (a, b), known = self.scales[index], len(estimates)
+        terms = x.new_zeros(self.weights.shape[1], *x.shape)
+        terms[0], terms[1:known] = estimates[0], -torch.stack(list(estimates)).diff(dim=0)
+        terms[NOISE] = x.sub(estimates[0], alpha=a)  # a r, which stays finite in pure noise
+        planes = self.bands.decorrelated(as_planes(terms.flatten(0, 1)).unflatten(0, terms.shape[:2]))
         if gated:
-            detail = torch.stack([estimate - _blurred(estimate), terms[1]])
-            contrast = _blurred(detail.square().mean(2, keepdim=True)).sqrt()
-            terms[-2:] = noise * (contrast / (contrast + 2 * b / max(a, 1 / PURE_NOISE)))
-        modes = self.bands.forward(terms)
-        if gated:
-            modes[-3] *= self._ungated
-            modes[-2:] *= 1 - self._ungated
-        return apply_row(self._first_order[index], x, estimates), modes
+            planes[GATED] = self._gates(planes[NOISE], planes[1], planes[0], b / max(a, 1 / PURE_NOISE))
+        return apply_row(self._first_order[index], x, estimates), self.bands.cosines(planes)
 
     def combine(self, index: int, first_order: Tensor, modes: Tensor) -> Tensor:
         correction = (self.bands.spread(self.weights[index]) * modes).sum(0)
@@ -86,9 +80,4 @@ class CalibratedSolver:
         return first_order + from_planes(self.bands.inverse(correction), first_order.shape)
 
     def advance(self, index: int, x: Tensor, estimates: Sequence[Tensor]) -> Tensor:
-        return self.combine(index, *self.expand(index, x, estimates))
-
-
-def _blurred(planes: Tensor) -> Tensor:
-    flat = planes.reshape(1, -1, *planes.shape[-2:])
-    return avg_pool2d(flat, 3, 1, 1, count_include_pad=False).view(planes.shape)
+        return self.combine(index, *self.expand(index, x, estimates, self._gated[index]))

@@ -12,7 +12,7 @@ from torch import Tensor
 from schedsampler.calibration.step import Table
 from schedsampler.files import digest, write_bytes
 
-FORMAT = 1
+FORMAT = 2
 FILE = "calibration.safetensors"
 
 
@@ -36,13 +36,17 @@ class Check:
 
 @dataclass
 class Calibration:
-    """Tables by step count, for samples of `shape` from a model with this `signature`."""
+    """Tables by step count, for samples of `shape` from a model with this `signature`.
+
+    `version` is the format that it was made for, which decides the gates that its weights belong to.
+    """
 
     signature: dict[str, Any]
     shape: tuple[int, ...]
     colours: Tensor
     tables: dict[int, Table] = field(default_factory=dict)
     checks: dict[int, Check] = field(default_factory=dict)
+    version: int = FORMAT
 
     def _parts(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         checks = {str(steps): asdict(check) for steps, check in self.checks.items()}
@@ -57,7 +61,7 @@ class Calibration:
 
     def save(self, path: Path) -> None:
         header, tensors = self._parts()
-        metadata = {"format_version": str(FORMAT), "header": json.dumps(header), "checksum": _checksum(header, tensors)}
+        metadata = {"format_version": str(self.version), "header": json.dumps(header), "checksum": self.checksum()}
         write_bytes(path, save(tensors, metadata))
 
     @classmethod
@@ -67,11 +71,10 @@ class Calibration:
                 metadata = file.metadata() or {}
                 tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118  not a dict
             version = int(metadata["format_version"])
-            if (
-                version <= FORMAT
-                and _checksum(header := json.loads(metadata["header"]), tensors) != metadata["checksum"]
-            ):
-                raise ValueError("its checksum does not match")
+            if version <= FORMAT:
+                header = json.loads(metadata["header"])
+                if version < 1 or _checksum(header, tensors) != metadata["checksum"]:
+                    raise ValueError("its checksum does not match")
         except (SafetensorError, KeyError, ValueError) as error:
             raise ValueError(f"The calibration {path} is damaged ({error}). Calibrate again.") from error
         if version > FORMAT:
@@ -79,7 +82,7 @@ class Calibration:
         counts = [int(name.partition(".")[0]) for name in tensors if name.endswith(".grid")]
         tables = {k: Table(*(tensors[f"{k}.{part.name}"] for part in fields(Table))) for k in sorted(counts)}
         checks = {int(steps): Check(**check) for steps, check in header["checks"].items()}
-        return cls(header["signature"], tuple(header["shape"]), tensors["colours"], tables, checks)
+        return cls(header["signature"], tuple(header["shape"]), tensors["colours"], tables, checks, version)
 
 
 def _checksum(header: dict[str, Any], tensors: dict[str, Tensor]) -> str:

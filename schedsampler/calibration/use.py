@@ -5,6 +5,7 @@ import warnings
 from torch import Tensor
 
 from schedsampler.calibration.bands import channel_axis
+from schedsampler.calibration.gates import BY_FORMAT
 from schedsampler.calibration.step import CalibratedSolver, Table
 from schedsampler.calibration.store import Calibration
 from schedsampler.solvers.levels import Levels
@@ -53,7 +54,8 @@ class Calibrated:
         else:
             ready = self._solver
             if not (ready and ready.table is self._table and (ready.device, ready.dtype) == (x.device, x.dtype)):
-                self._solver = CalibratedSolver(self._table, self.calibration.colours, model, x)
+                gates = BY_FORMAT[self.calibration.version]
+                self._solver = CalibratedSolver(self._table, self.calibration.colours, gates, model, x)
             return self._solver
         return None
 

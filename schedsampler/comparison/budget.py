@@ -1,6 +1,6 @@
 """The parts of a real model's error that can be told apart, for the default scheduler."""
 
-from schedsampler.adapter.config import bounds_of
+from schedsampler.adapter.config import is_pixel_model
 from schedsampler.comparison.study import TO_DATA, Study
 from schedsampler.evaluation.statistics import Estimate
 from schedsampler.sampling.samplers import CONVERGED, parse_sampler
@@ -17,7 +17,7 @@ def error_budget(study: Study, functional: str, calls: int) -> dict[str, Estimat
     since the default horizon grows with the step count, the horizon.
     """
     optimal = parse_sampler("optimal", study.pipe)
-    horizon = default_horizon(calls, pixels=bounds_of(optimal.build().config) is not None)
+    horizon = default_horizon(calls, pixels=is_pixel_model(optimal.build().config))
     converged, shortened = (
         study.run(parse_sampler(name, study.pipe), study.converged_calls)
         for name in (CONVERGED, f"{CONVERGED}:horizon={horizon:.6f}")

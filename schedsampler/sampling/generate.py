@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from schedsampler.sampling.options import suspecting
+from schedsampler.checks import suspecting
 from schedsampler.sampling.request import Request
 
 

@@ -1,8 +1,7 @@
 """Options written as key=value, and errors that name the one at fault."""
 
 import ast
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from inspect import Parameter
 from numbers import Real
 from types import NoneType, UnionType
@@ -54,15 +53,3 @@ def _types_in(annotation: Any) -> list[Any]:
     if origin in (Union, UnionType):
         return [kind for member in members if member is not NoneType for kind in _types_in(member)]
     return [type(member) for member in members if member is not None] if origin is Literal else [origin or annotation]
-
-
-@contextmanager
-def suspecting(user: str, options: Mapping[str, Any]) -> Iterator[None]:
-    """Name the options when code that does not declare its types fails as it would on a wrong one."""
-    try:
-        yield
-    except (TypeError, AttributeError, NotImplementedError) as error:
-        if not options:
-            raise
-        given = ", ".join(f"{key}={value!r}" for key, value in options.items())
-        raise ValueError(f"{user} failed with {given}. Check that each value is of the right kind: {error}") from error

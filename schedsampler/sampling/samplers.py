@@ -15,10 +15,10 @@ import diffusers
 
 from schedsampler import registry
 from schedsampler.adapter.config import FLOW, resolve, signature_of
-from schedsampler.checks import one_of
+from schedsampler.checks import one_of, suspecting
 from schedsampler.files import digest
 from schedsampler.sampling.loading import needs_integer_timesteps
-from schedsampler.sampling.options import check_types, parse_options, suspecting
+from schedsampler.sampling.options import check_types, parse_options
 from schedsampler.scheduler import OptimalScheduler
 from schedsampler.solvers.grid import converged_options
 

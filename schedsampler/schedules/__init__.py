@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from schedsampler import registry
+from schedsampler.checks import suspecting
 
 
 def sigma_of(g: Tensor | float) -> Tensor:
@@ -54,7 +55,8 @@ class Schedule:
     def __call__(self, t: Tensor, horizon: float, levels: Tensor) -> Tensor:
         """g at the times t, which run strictly between 0 and 1 in either direction and may include the ends."""
         times, place = torch.cat([t, t.new_tensor([0, 1])]).unique(return_inverse=True)
-        g = torch.as_tensor(self.function(times.clone(), horizon, **self._keywords(levels.clone()))).to(times)
+        with suspecting(f"The schedule {self.name!r}", self.options):
+            g = torch.as_tensor(self.function(times.clone(), horizon, **self._keywords(levels.clone()))).to(times)
         if fault := _broken_promise(g, times, horizon):
             raise ValueError(f"The schedule {self.name!r} {fault}.")
         return g[place[:-2]].clamp(0, horizon)

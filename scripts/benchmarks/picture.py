@@ -7,10 +7,8 @@ import typer
 from matplotlib.figure import Figure
 from saving import PLAIN, calibrated
 
-from schedsampler.comparison.study import Study
 from schedsampler.processes import Team
 from schedsampler.sampling.loading import load_pipeline
-from schedsampler.sampling.request import Request
 from schedsampler.sampling.runs import contact_sheet
 from schedsampler.sampling.samplers import parse_sampler
 
@@ -19,12 +17,12 @@ COLUMNS = 10
 
 def main(out: Path = Path("runs/benchmark"), picture: Path = Path("docs/same-seeds.png")):
     pipe = load_pipeline(stock.MODEL)
-    study = Study(pipe, out / "confirm", COLUMNS, Request(), ["spectrum"], stock.CONVERGED_CALLS)
+    study = stock.scoring(pipe, out, COLUMNS, ["spectrum"])
     rows = {
         "UniPC\n5 calls": (parse_sampler("unipc:solver_order=2,timestep_spacing=linspace", pipe), 5),
         "Our default\n5 calls": (parse_sampler("optimal", pipe), 5),
         "Calibrated\n5 calls": (calibrated(pipe, out, "calibrated", PLAIN, Team()), 5),
-        "Converged\n48 calls": (parse_sampler("converged", pipe), stock.CONVERGED_CALLS),
+        f"Converged\n{stock.CONVERGED_CALLS} calls": (parse_sampler("converged", pipe), stock.CONVERGED_CALLS),
     }
     figure = Figure((10.9, 4.1), layout="constrained")
     for axes, (label, run) in zip(figure.subplots(len(rows)), rows.items(), strict=True):

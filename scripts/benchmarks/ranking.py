@@ -9,14 +9,12 @@ import stock
 import torch
 import typer
 
-from schedsampler.comparison.study import Study
 from schedsampler.evaluation.arrays import Reading
 from schedsampler.evaluation.result import kernel_distance
 from schedsampler.evaluation.sources import open_source
 from schedsampler.evaluation.statistics import distance
 from schedsampler.report.tables import show
 from schedsampler.sampling.loading import load_pipeline
-from schedsampler.sampling.request import Request
 from schedsampler.sampling.samplers import parse_sampler
 
 SEEDS, RESAMPLES = 256, 400
@@ -57,7 +55,7 @@ def compare(better, worse, converged):
 
 def main(out: Path = Path("runs/benchmark")):
     pipe = load_pipeline(stock.MODEL)
-    study = Study(pipe, out / "confirm", SEEDS, Request(), {"dinov2": "dinov2"}, stock.CONVERGED_CALLS)
+    study = stock.scoring(pipe, out, SEEDS, {"dinov2": "dinov2"})
 
     def features(paths):
         return study.features(open_source(paths, Reading(), "a run"), (32, 32))["dinov2"]

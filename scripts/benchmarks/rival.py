@@ -13,9 +13,7 @@ from skrample import scheduling
 from skrample.diffusers import SkrampleWrapperScheduler
 from skrample.sampling import structured
 
-from schedsampler.comparison.study import Study
 from schedsampler.sampling.loading import load_pipeline
-from schedsampler.sampling.request import Request
 from schedsampler.sampling.samplers import Sampler
 
 SOLVERS = [(structured.UniPC, 2), (structured.UniPC, 3), (structured.Adams, 2), (structured.DPM, 2)]
@@ -40,9 +38,7 @@ def main(out: Path = Path("runs/benchmark"), seeds: int = 128):
     samplers = [candidate(pipe, *solver, spacing) for solver, spacing in product(SOLVERS, SPACINGS)]
     screened, _ = stock.screening(pipe, out, out / "fitting.npy", 16).run_all(samplers, [10])
     errors(screened, FOUR_ERRORS, "Screening, 16 seeds")
-    study = Study(
-        pipe, out / "confirm", seeds, Request(), stock.FUNCTIONALS, stock.CONVERGED_CALLS, out / "scoring.npy"
-    )
+    study = stock.scoring(pipe, out, seeds)
     runs, _ = study.run_all(stock.best(screened, FOUR_ERRORS).values(), [10])
     errors(runs, FOUR_ERRORS, f"The best on each error, {seeds} seeds")
 

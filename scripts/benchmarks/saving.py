@@ -12,7 +12,7 @@ import typer
 
 from schedsampler.calibration.saved import calibrated_sampler
 from schedsampler.comparison.saving import call_saving, difference
-from schedsampler.comparison.study import TO_DATA, Study
+from schedsampler.comparison.study import TO_DATA
 from schedsampler.files import write_json
 from schedsampler.processes import Team
 from schedsampler.report.tables import show
@@ -63,13 +63,11 @@ def main(
 ):
     team = Team(distributed=True)
     pipe = load_pipeline(stock.MODEL, team)
-    fitting, scoring = stock.split(data, out)
+    fitting, _ = stock.split(data, out)
     plan = stock.screen(pipe, out, fitting, team)
 
-    def study(count, functionals=stock.FUNCTIONALS, real=scoring):
-        return Study(pipe, out / "confirm", count, Request(), functionals, stock.CONVERGED_CALLS, real, team=team)
-
-    full, half, unseen = study(seeds), study(seeds // 2), study(seeds // 2, UNSEEN)
+    full, half = (stock.scoring(pipe, out, count, team=team) for count in (seeds, seeds // 2))
+    unseen = stock.scoring(pipe, out, seeds // 2, UNSEEN, team)
     theirs = [full.run(sampler, calls) for calls, samplers in plan.items() if calls < 50 for sampler in samplers]
     optimal = parse_sampler("optimal", pipe)
     with_data = {k: calibrated(pipe, out, f"with data, {k}", [k], team, reference=fitting) for k in WITH_DATA}

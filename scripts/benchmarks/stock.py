@@ -14,8 +14,10 @@ MODEL = "google/ddpm-cifar10-32"
 FUNCTIONALS = {"dinov2": "dinov2", "resnet18": "torchvision:resnet18@timm/resnet18.a1_in1k", "spectrum": "spectrum"}
 TO_CONVERGED = ("dinov2", "spectrum", RMSE)
 TO_REAL = tuple(name + TO_DATA for name in FUNCTIONALS)
-CONVERGED_CALLS = 48
-SCREEN_SEED = 100_000
+CONVERGED_CALLS = 60
+"""Enough for the last call to reach the model's lowest level, as stock schedulers' last calls do."""
+
+SCREEN_SEED, SCORING_SEED = 100_000, 10_000
 SET_SIZE = 1200
 
 SPACINGS = [
@@ -73,6 +75,11 @@ def screening(pipe, folder, real, count, team=None):
     return Study(pipe, folder / "screen", count, Request(SCREEN_SEED), FUNCTIONALS, CONVERGED_CALLS, real, team=team)
 
 
+def scoring(pipe, folder, count, functionals=FUNCTIONALS, team=None):
+    real = folder / "scoring.npy"
+    return Study(pipe, folder / "scored", count, Request(SCORING_SEED), functionals, CONVERGED_CALLS, real, team=team)
+
+
 def screen(pipe, folder, real, team=None):
     """The settings to confirm at each number of calls."""
     samplers = candidates(pipe)
@@ -86,6 +93,5 @@ def screen(pipe, folder, real, team=None):
     quiet = {calls: [run for run in runs if run.sampler.name not in NOISY] for calls, runs in at.items()}
     plan = {calls: best(quiet[calls], TO_CONVERGED) | best(runs, TO_REAL) for calls, runs in at.items()}
     plan[30] = best(quiet[20], ("dinov2", RMSE))
-    # Deterministic settings have converged by then, so only noise can make 50 calls better than fewer.
-    plan[50] = best([run for run in at[20] if run.sampler.name in NOISY], TO_REAL[:1])
+    plan[50] = best(quiet[20], TO_REAL) | best([run for run in at[20] if run.sampler.name in NOISY], TO_REAL[:1])
     return {calls: list(plan[calls].values()) for calls in sorted(plan)}

@@ -68,17 +68,17 @@ def test_default_stays_within_its_budget_in_one_batch(steps):
     pipe = latent_pipeline()
     calls = count_calls(pipe)
     check = calibrate(pipe, steps=steps, progress=False).calibration.checks[steps]
-    checking = check.images * (40 + 2 * steps)
+    checking = check.images * (30 + 2 * steps)
     assert checking <= 500
     assert sum(calls) - checking <= 1000
-    assert len(calls) == 2 * 40 + 3 * steps
+    assert len(calls) == 2 * 30 + 3 * steps
 
 
 def test_one_reference_serves_every_count():
     pipe = latent_pipeline()
     calls = count_calls(pipe)
     calibrate(pipe, steps=[3, 4, 5], progress=False)
-    assert len(calls) == 2 * 40 + 3 * 12
+    assert len(calls) == 2 * 30 + 3 * 12
 
 
 def test_one_image_at_a_time_gives_the_same_scheduler():
@@ -113,7 +113,9 @@ def test_check_uses_seeds_that_were_not_fitted_on_and_is_reported(capsys, monkey
 
 @pytest.mark.parametrize("weight", [0.5, float("nan")])
 def test_a_bad_fit_is_never_returned(monkeypatch, weight):
-    monkeypatch.setattr("schedsampler.calibration.fit.cross_validated", lambda grams: torch.full((4, 12, 7), weight))
+    monkeypatch.setattr(
+        "schedsampler.calibration.fit.cross_validated", lambda grams, _: grams[0, ..., 0, 1:] * 0 + weight
+    )
     pipe = latent_pipeline()
     scheduler = calibrate(pipe, steps=5, progress=False)
     assert not scheduler.calibration.checks[5].kept
@@ -125,7 +127,7 @@ def test_interruption_leaves_the_pipeline_as_it_was():
     scheduler, before, calls = pipe.scheduler, (dict(pipe.config), set(vars(pipe))), count_calls(pipe)
 
     def interrupt(*_):
-        if len(calls) == 82:
+        if len(calls) == 62:
             raise KeyboardInterrupt
 
     pipe.unet.register_forward_pre_hook(interrupt)

@@ -6,6 +6,8 @@ import torch
 from schedsampler import OptimalScheduler
 from schedsampler.adapter.config import signature_of
 from schedsampler.calibration.bands import Bands, as_planes, from_planes
+from schedsampler.calibration.fit import fit_row
+from schedsampler.calibration.gates import by_window
 from schedsampler.calibration.realism import KNOBS, knob_table
 from schedsampler.calibration.regression import cross_validated
 from schedsampler.calibration.store import Calibration
@@ -32,15 +34,43 @@ def test_regression_finds_true_weights_and_shrinks_false_ones():
     terms, truth = randn(20, 1, 2, 3, 30), torch.tensor([2.0, -1.0, 0.0]).double()
     target = torch.stack([truth @ terms[:, :, 0], randn(20, 1, 30, seed=1)], 2)
     data = torch.cat([terms, target[..., None, :]], 3)
-    exact, noise = cross_validated(data @ data.mT)[0]
+    exact, noise = cross_validated(data @ data.mT, torch.tensor([[True, True, True], [True, False, False]]))[0]
     assert torch.allclose(exact, truth, atol=1e-4)
     assert noise.abs().max() < 0.05
 
 
+def test_gates_pass_everything_where_there_is_no_noise_and_nothing_in_flat_areas():
+    noise, change = randn(2, 2, 3, 1, 8, 12)
+    assert torch.allclose(by_window(noise, change, change, 1e-12), torch.stack([noise, change]))
+    change[..., 6:] = 0
+    passed = by_window(noise, change, change, 0.3)[0]
+    assert not passed[..., 8:].any()
+    assert passed[..., :4].std() > 0.5
+
+
+def test_gates_pass_noise_across_an_edge_and_not_along_it():
+    stripes = torch.tensor([1.0, -1.0]).repeat(6).expand(1, 1, 1, 12, 12)
+    across, along = (by_window(noise, stripes, stripes, 0.3)[0, ..., 2:-2, 2:-2] for noise in (stripes, stripes.mT))
+    # In any window, 1/9 of the stripes' power is in the constant, and the rest is in one cosine.
+    constant, cosine = (share * share**0.5 / (share**0.5 + 0.1) for share in (1 / 9, 8 / 9))
+    assert torch.allclose(across.abs(), torch.tensor(constant + cosine))
+    assert torch.allclose(along.abs(), torch.tensor(constant))
+
+
+@pytest.mark.parametrize(("last", "weight"), [(False, 0.0), (True, 1.09**0.5 - 1)])
+def test_only_the_last_step_makes_up_for_detail_that_it_cannot_predict(last, weight):
+    """The target is D plus independent detail with 9% of its power."""
+    data = torch.zeros(8, 400, 1, 1, 32, 32)
+    data[0], data[-1] = randn(400, 1, 1, 32, 32), 0.3 * randn(400, 1, 1, 32, 32, seed=1)
+    weights, _ = fit_row(Bands(torch.eye(1), 32, 32), data, lambda rows: rows, False, last)
+    assert weights[0, 0, 5:].tolist() == pytest.approx([weight] * 7, abs=0.008)
+
+
+@pytest.mark.parametrize("steps", [2, 12])
 @pytest.mark.parametrize("model", [{}, FLOW, {"clip_sample": True, "clip_sample_range": 1e9}])
-def test_knobs_at_rest_are_the_ordinary_solver(model):
-    scheduler, x = ready(OptimalScheduler(**model), 12), randn(2, 3, 4, 4)
+def test_knobs_at_rest_are_the_ordinary_solver(model, steps):
+    scheduler, x = ready(OptimalScheduler(**model), steps), randn(2, 3, 4, 4)
     expected = loop(scheduler, x)
     table = knob_table(torch.zeros(KNOBS), scheduler.grid, scheduler.levels, (3, 4, 4), "clip_sample" in model)
-    scheduler.calibration = Calibration(signature_of(scheduler.config), (3, 4, 4), torch.eye(3), {12: table})
-    assert torch.allclose(loop(ready(scheduler, 12), x), expected, atol=1e-4)
+    scheduler.calibration = Calibration(signature_of(scheduler.config), (3, 4, 4), torch.eye(3), {steps: table})
+    assert torch.allclose(loop(ready(scheduler, steps), x), expected, atol=1e-4)

@@ -24,7 +24,7 @@ def test_round_trip_is_whole_and_small(scheduler):
     loaded = OptimalScheduler.from_pretrained("saved")
     assert torch.equal(loop(ready(loaded, 3), X), loop(ready(scheduler, 3), X))
     assert loaded.calibration.checks == scheduler.calibration.checks
-    assert FILE.stat().st_size < 25_000
+    assert FILE.stat().st_size < 32_000
 
 
 def test_saving_an_uncalibrated_scheduler_over_it_leaves_no_calibration(scheduler):
@@ -47,7 +47,7 @@ def test_missing_or_newer_file(scheduler):
     FILE.unlink()
     with pytest.raises(FileNotFoundError, match="saved with a calibration"):
         OptimalScheduler.from_pretrained("saved")
-    save_file({}, FILE, {"format_version": "2"})
+    save_file({}, FILE, {"format_version": "3"})
     with pytest.raises(ValueError, match="upgrade schedsampler"):
         OptimalScheduler.from_pretrained("saved")
 
