@@ -63,6 +63,6 @@ def test_example_plugins_give_their_published_grids(extras):
     assert beta.timesteps.tolist() == pytest.approx([1000 * math.sin(k * math.pi / 8) ** 2 - 1 for k in (4, 3, 2, 1)])
 
 
-def test_an_option_of_the_wrong_kind_is_named():
+def test_an_option_of_the_wrong_kind_is_named(extras):
     with pytest.raises(ValueError, match="'beta' failed with alpha='half'"):
         ready(OptimalScheduler(schedule="beta", schedule_options={"alpha": "half"}), 4)
