@@ -6,7 +6,7 @@ from typing import Any
 
 from schedsampler.comparison.budget import error_budget
 from schedsampler.comparison.saving import Saving, call_saving, tied
-from schedsampler.comparison.study import RMSE, TO_DATA, Run, Study
+from schedsampler.comparison.study import TO_DATA, Run, Study
 from schedsampler.evaluation.statistics import Estimate
 from schedsampler.sampling.samplers import Sampler
 
@@ -68,9 +68,8 @@ def compare(study: Study, samplers: Sequence[Sampler], counts: Sequence[int], mo
         raise FloatingPointError(" ".join(notes))
     first = next(iter(study.functionals))
     by = first if study.real is None else first + TO_DATA
-    then = RMSE if study.real is None else by
     stock = [run for run in runs if run.sampler.stock]
-    rankings = {count: rank([run for run in runs if run.budget == count], stock, by, then) for count in counts}
+    rankings = {count: rank([run for run in runs if run.budget == count], stock, by) for count in counts}
     rankings = {count: ranking for count, ranking in rankings.items() if ranking}
     if study.real is None:
         notes.append(
@@ -81,10 +80,10 @@ def compare(study: Study, samplers: Sequence[Sampler], counts: Sequence[int], mo
     return Comparison(model, study.count, by, study.converged_calls, rankings, budget, notes)
 
 
-def rank(runs: Sequence[Run], stock: Sequence[Run], by: str, then: str) -> list[Entry]:
-    """A run shares the rank of the group above it while it ties with that group's lowest error. `then` orders a tie."""
+def rank(runs: Sequence[Run], stock: Sequence[Run], by: str) -> list[Entry]:
+    """A run shares the rank of the group above it while it ties with that group's first."""
     groups: list[list[Run]] = []
-    for run in sorted(runs, key=lambda run: (run.errors[by].error, float(run.replicates[by].mean()))):
+    for run in sorted(runs, key=lambda run: (run.scores[by], float(run.replicates[by].mean()))):
         if groups and tied(groups[-1][0], run, by):
             groups[-1].append(run)
         else:
@@ -92,7 +91,7 @@ def rank(runs: Sequence[Run], stock: Sequence[Run], by: str, then: str) -> list[
     entries: list[Entry] = []
     for group in groups:
         place = len(entries) + 1
-        for run in sorted(group, key=lambda run: run.errors[then].error):
+        for run in group:
             savings = {error: saving for error in run.errors if (saving := call_saving(run, stock, error))}
             entries.append(Entry(run, place, len(group) > 1, savings))
     return entries

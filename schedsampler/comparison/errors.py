@@ -1,4 +1,7 @@
-"""Bootstrap draws of a run's squared errors. Every run weights the seeds alike, so draws can be compared."""
+"""What compares runs: the score that orders them, and bootstrap draws of their squared errors.
+
+Every run weights the seeds alike, so draws can be compared.
+"""
 
 import math
 
@@ -9,6 +12,19 @@ from torch import Tensor
 from schedsampler.evaluation.functionals import Functional
 from schedsampler.evaluation.sources import Source
 from schedsampler.evaluation.statistics import Estimate, bootstrap_weights, squared_distance_replicates
+
+_SUSPICION = 0.1
+
+
+def score_of(functional: Functional, x: Tensor, y: Tensor, paired: bool, error: float) -> float:
+    """The squared error, plus a tenth of its sampling noise where images are in pairs.
+
+    A few images can hide the error of a sampler that strays far from each converged image, but not of one that stays
+    close, so the second is the better bet. The extra part falls as 1 / N. Without pairs it would reward mode collapse.
+    """
+    if not paired or functional.outer is not None:
+        return error**2
+    return error**2 + _SUSPICION * float((x.double() - y).var(0).sum()) / len(x)
 
 
 def replicates_of(functional: Functional, x: Tensor, y: Tensor, paired: bool) -> Tensor:

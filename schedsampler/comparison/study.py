@@ -11,7 +11,7 @@ from typing import Any
 from torch import Tensor
 
 from schedsampler.checks import whole_number
-from schedsampler.comparison.errors import replicates_of, rmse
+from schedsampler.comparison.errors import replicates_of, rmse, score_of
 from schedsampler.evaluation.arrays import Reading
 from schedsampler.evaluation.features import Extractor, Shape, common_shape
 from schedsampler.evaluation.functionals import Spec, resolve
@@ -41,6 +41,7 @@ class Run:
     seconds: float | None
     errors: dict[str, Estimate]
     replicates: dict[str, Tensor]
+    scores: dict[str, float]
 
 
 class Study:
@@ -120,14 +121,15 @@ class Study:
         targets = self._targets
         paths, seconds = self.images(sampler, steps)
         source = open_source(paths, Reading(), sampler.name)
-        errors, replicates = {}, {}
+        errors, replicates, scores = {}, {}, {}
         for suffix, shape, target in targets:
             own = self.features(source, shape)
             for name, functional in self.functionals.items():
-                errors[name + suffix] = estimate(functional, own[name], target[name], paired=not suffix)
-                replicates[name + suffix] = replicates_of(functional, own[name], target[name], paired=not suffix)
+                key, sets = name + suffix, (functional, own[name], target[name], not suffix)
+                errors[key], replicates[key] = estimate(*sets), replicates_of(*sets)
+                scores[key] = score_of(*sets, errors[key].error)
         errors[RMSE], replicates[RMSE] = rmse(source, self.converged)
-        return Run(sampler, calls, steps, len(sampler.timesteps(steps)), paths, seconds, errors, replicates)
+        return Run(sampler, calls, steps, len(sampler.timesteps(steps)), paths, seconds, errors, replicates, scores)
 
     def between(self, first: Run, second: Run, functional: str) -> Estimate:
         """The distance between two runs, in pairs, at the size that errors against real images use."""

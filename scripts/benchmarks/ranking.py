@@ -1,56 +1,40 @@
 """How many images it takes to rank two samplers correctly in 95% of resamples: ours against torchmetrics' KID.
 
-Both see the same DINOv2 features and the same converged run. It reuses the images of the call-saving benchmark.
+Both see the same DINOv2 features and the same converged run. The samplers are the call-saving benchmark's, in every
+pair whose errors on all the seeds are at least 1.4 times apart.
 """
 
+from itertools import combinations
 from pathlib import Path
 
+import numpy as np
 import stock
 import torch
 import typer
+from saving import contenders
 
+from schedsampler.comparison.errors import score_of
 from schedsampler.evaluation.arrays import Reading
-from schedsampler.evaluation.result import kernel_distance
+from schedsampler.evaluation.peers import kernel_distance
 from schedsampler.evaluation.sources import open_source
 from schedsampler.evaluation.statistics import distance
+from schedsampler.processes import Team
 from schedsampler.report.tables import show
 from schedsampler.sampling.loading import load_pipeline
-from schedsampler.sampling.samplers import parse_sampler
 
-SEEDS, RESAMPLES = 256, 400
-COUNTS = (4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
-EXPONENTIAL, LINSPACE = (
-    "unipc:solver_order=3,use_exponential_sigmas=True",
-    "unipc:solver_order=2,timestep_spacing=linspace",
-)
-PAIRS = [((EXPONENTIAL, 10), (LINSPACE, 10)), ((EXPONENTIAL, 20), (EXPONENTIAL, 10))]
-"""The better sampler first."""
+SEEDS, RESAMPLES, APART = 256, 200, 1.4
+COUNTS = (2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32, 40, 48, 64, 80, 96, 128)
 
 
-def images_needed(correct, most):
-    generator = torch.Generator().manual_seed(0)
-    for count in (count for count in COUNTS if count <= most):
-        if sum(correct(count, generator) for _ in range(RESAMPLES)) >= 0.95 * RESAMPLES:
-            return count
-    return f"over {most}"
-
-
-def compare(better, worse, converged):
-    def ours(count, generator):
-        rows = torch.randperm(SEEDS, generator=generator)[:count]
-        first, second = (distance(x[rows], converged[rows], paired=True) for x in (better, worse))
-        return (first.error, first.high) < (second.error, second.high)
-
-    def kid(count, generator):
-        """As KID assumes, the reference shares no noise with the samples. The two samplers do share theirs."""
-        rows, others = torch.randperm(SEEDS, generator=generator)[: 2 * count].view(2, count)
-        return kernel_distance(better[rows], converged[others]) < kernel_distance(worse[rows], converged[others])
-
-    def kid_on_shared_noise(count, generator):
-        rows = torch.randperm(SEEDS, generator=generator)[:count]
-        return kernel_distance(better[rows], converged[rows]) < kernel_distance(worse[rows], converged[rows])
-
-    return [images_needed(method, SEEDS // 2) for method in (ours, kid, kid_on_shared_noise)]
+def images_needed(score, runs, pairs):
+    """For each pair; the largest count where even that is too few. `score` takes a run, its rows and as many others."""
+    needed, generator = {}, torch.Generator().manual_seed(0)
+    for count in COUNTS:
+        draws = [torch.randperm(SEEDS, generator=generator)[: 2 * count].view(2, count) for _ in range(RESAMPLES)]
+        left = [pair for pair in pairs if pair not in needed]
+        scores = {i: np.array([score(runs[i], *draw) for draw in draws]) for i in {i for pair in left for i in pair}}
+        needed |= {(i, j): count for i, j in left if (scores[i] < scores[j]).mean() >= 0.95}
+    return np.array([needed.get(pair, COUNTS[-1]) for pair in pairs])
 
 
 def main(out: Path = Path("runs/benchmark")):
@@ -60,12 +44,29 @@ def main(out: Path = Path("runs/benchmark")):
     def features(paths):
         return study.features(open_source(paths, Reading(), "a run"), (32, 32))["dinov2"]
 
-    rows = []
-    for pair in PAIRS:
-        runs = [study.run(parse_sampler(name, pipe), calls) for name, calls in pair]
-        needed = compare(*(features(run.paths) for run in runs), features(study.converged_paths))
-        rows.append([*(f"{run.sampler.name} at {run.calls}: {run.errors['dinov2']}" for run in runs), *needed])
-    show(["better", "worse", "ours", "KID", "KID on shared noise"], rows, f"Images needed, {RESAMPLES} resamples")
+    converged = features(study.converged_paths)
+    chosen = [pair for group in contenders(pipe, out, Team()) for pair in group if pair[1] in (5, 10, 20)]
+    measured = sorted((study.run(*pair) for pair in chosen), key=lambda run: run.errors["dinov2"].error)
+    errors, runs = [run.errors["dinov2"].error for run in measured], [features(run.paths) for run in measured]
+    pairs = [(i, j) for i, j in combinations(range(len(runs)), 2) if errors[j] >= APART * errors[i]]
+
+    def ours(run, rows, _):
+        sets = run[rows], converged[rows], True
+        return score_of(study.functionals["dinov2"], *sets, distance(*sets).error)
+
+    own, rows = images_needed(ours, runs, pairs), []
+    rivals = {
+        "KID": lambda run, rows, others: kernel_distance(run[rows], converged[others]),
+        "KID on shared noise": lambda run, rows, _: kernel_distance(run[rows], converged[rows]),
+    }
+    for name, score in rivals.items():
+        needed = images_needed(score, runs, pairs)
+        ratios = needed / own
+        middles = (np.median(own), np.median(needed), np.exp(np.log(ratios).mean()))
+        figures = (*middles, *np.quantile(ratios, [0.25, 0.5, 0.75]), (ratios >= 10).sum(), (ratios < 1).sum())
+        rows.append([name, *(f"{figure:.3g}" for figure in figures)])
+    columns = ["rival", "our median", "its median", "mean ratio", "25%", "50%", "75%", "10 or more", "under 1"]
+    show(columns, rows, f"Images needed for {len(pairs)} pairs of {len(runs)} runs, {RESAMPLES} resamples")
 
 
 if __name__ == "__main__":

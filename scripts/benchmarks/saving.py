@@ -21,7 +21,7 @@ from schedsampler.sampling.request import Request
 from schedsampler.sampling.samplers import parse_sampler
 
 FOUR_ERRORS = (*stock.TO_CONVERGED, stock.TO_REAL[0])
-PLAIN, WITH_DATA, DEFAULT = (4, 5, 6, 8, 10), (5, 10), (5, 10, 20)
+PLAIN, WITH_DATA, DEFAULT = (4, 5, 6, 8, 10), (5, 10), (5, 10, 20, 50)
 UNSEEN = {"resnet50": "dinov2:microsoft/resnet-50"}
 
 
@@ -32,6 +32,16 @@ def calibrated(pipe, out, name, counts, team, **options):
     if fresh and team.leads:
         write_json(folder / "seconds.json", time.perf_counter() - started)
     return sampler
+
+
+def contenders(pipe, out, team):
+    """Samplers with their numbers of calls: the best stock ones, the calibrated ones, and the default."""
+    fitting = out / "fitting.npy"
+    theirs = [(sampler, calls) for calls, best in stock.screen(pipe, out, fitting, team).items() for sampler in best]
+    plain = calibrated(pipe, out, "calibrated", PLAIN, team)
+    with_data = calibrated(pipe, out, "with data", WITH_DATA, team, reference=fitting)
+    ours = [(plain, calls) for calls in PLAIN] + [(with_data, calls) for calls in WITH_DATA]
+    return theirs, ours, [(parse_sampler("optimal", pipe), calls) for calls in DEFAULT]
 
 
 def errors(runs, names, title):
@@ -63,26 +73,17 @@ def main(
 ):
     team = Team(distributed=True)
     pipe = load_pipeline(stock.MODEL, team)
-    fitting, _ = stock.split(data, out)
-    plan = stock.screen(pipe, out, fitting, team)
-
-    full, half = (stock.scoring(pipe, out, count, team=team) for count in (seeds, seeds // 2))
-    unseen = stock.scoring(pipe, out, seeds // 2, UNSEEN, team)
-    theirs = [full.run(sampler, calls) for calls, samplers in plan.items() if calls < 50 for sampler in samplers]
-    optimal = parse_sampler("optimal", pipe)
-    with_data = {k: calibrated(pipe, out, f"with data, {k}", [k], team, reference=fitting) for k in WITH_DATA}
-    ours = full.run_all([calibrated(pipe, out, "calibrated", PLAIN, team)], PLAIN)[0]
-    ours += [full.run(sampler, calls) for calls, sampler in with_data.items()]
-    default = full.run_all([optimal], DEFAULT)[0]
-    at_fifty = [half.run(sampler, calls) for calls, samplers in plan.items() if calls >= 20 for sampler in samplers]
-    long_runs = [(half.run(optimal, 50), at_fifty), (half.run(with_data[10], 10), at_fifty)]
+    stock.split(data, out)
+    groups = contenders(pipe, out, team)
+    full, unseen = (stock.scoring(pipe, out, seeds, functionals, team) for functionals in (stock.FUNCTIONALS, UNSEEN))
+    theirs, ours, default = ([full.run(*pair) for pair in group] for group in groups)
     again = [[unseen.run(r.sampler, r.calls) for r in runs if r.calls in (5, 10, 20)] for runs in (ours, theirs)]
     if team.leads:
         errors(ours + default + theirs, stock.TO_CONVERGED + stock.TO_REAL, f"Errors on {seeds} seeds")
         savings(ours, theirs, FOUR_ERRORS, "Call saving")
-        savings(*again, [*UNSEEN, *(name + TO_DATA for name in UNSEEN)], f"In an unseen network, {seeds // 2} seeds")
+        savings(*again, [*UNSEEN, *(name + TO_DATA for name in UNSEEN)], "In an unseen network")
         against_best([(r, [s for s in theirs if s.calls == r.calls]) for r in default], "The default, to real images")
-        against_best(long_runs, f"Against the best stock at 20 to 50 calls, {seeds // 2} seeds")
+        against_best([(ours[-1], [s for s in theirs if s.calls == 50])], "Ten calls against fifty")
 
 
 if __name__ == "__main__":

@@ -7,9 +7,11 @@ import pytest
 import torch
 
 from schedsampler.comparison.compare import compare, rank
+from schedsampler.comparison.errors import score_of
 from schedsampler.comparison.saving import call_saving, calls_to_reach
 from schedsampler.comparison.study import Run, Study
-from schedsampler.evaluation.statistics import Estimate
+from schedsampler.evaluation.functionals import resolve
+from schedsampler.evaluation.statistics import Estimate, distance
 from schedsampler.report.comparison import tables
 from schedsampler.report.grids import grids
 from schedsampler.sampling.exact import exact_pipeline
@@ -22,7 +24,8 @@ from tests.helpers import randn
 
 def made_up(name, calls, error, noise=0.01):
     draws = (error * (1 + noise * randn(400, seed=calls + len(name)))) ** 2
-    return Run(Sampler(name, dict, ""), calls, calls, calls, [], None, {"e": Estimate(error, 0, 1, 0)}, {"e": draws})
+    measures = ({"e": value} for value in (Estimate(error, 0, 1, 0), draws, error**2))
+    return Run(Sampler(name, dict, ""), calls, calls, calls, [], None, *measures)
 
 
 def test_interpolation_is_exact_on_a_power_law():
@@ -47,7 +50,7 @@ def test_a_tie_with_converged_stock_counts_as_reaching_it_and_no_more(error):
 
 
 def test_ranking_marks_ties():
-    entries = rank([made_up("a", 5, 0.3), made_up("bb", 5, 0.1), made_up("ccc", 5, 0.101)], [], "e", "e")
+    entries = rank([made_up("a", 5, 0.3), made_up("bb", 5, 0.1), made_up("ccc", 5, 0.101)], [], "e")
     assert [(e.run.sampler.name, e.rank, e.tie) for e in entries] == [
         ("bb", 1, True),
         ("ccc", 1, True),
@@ -55,11 +58,18 @@ def test_ranking_marks_ties():
     ]
 
 
-def test_the_lower_rmse_leads_a_tie_and_only_a_tie():
-    runs = [made_up("a", 5, 0.3), made_up("bb", 5, 0.1), made_up("ccc", 5, 0.101)]
-    for run, rmse in zip(runs, (1, 3, 2), strict=True):
-        run.errors["rmse"] = Estimate(rmse, 0, 9, 0)
-    assert [(e.run.sampler.name, e.rank) for e in rank(runs, [], "e", "rmse")] == [("ccc", 1), ("bb", 1), ("a", 3)]
+def test_few_images_favour_the_sampler_that_stays_close_and_many_the_one_with_less_error():
+    """Both have 100 features. Their errors are 0.1 and 0.05, and their images stray by 0.1 and by 2."""
+    functional = resolve(["moments"])["moments"]
+
+    def close_wins(count, seed):
+        noise, converged = randn(count, 100, seed=seed), torch.zeros(count, 100)
+        runs = (0.01 + 0.01 * noise, 0.005 + 0.2 * noise)
+        close, far = (score_of(functional, x, converged, True, distance(x, converged, True).error) for x in runs)
+        return close < far
+
+    assert all(close_wins(4, seed) for seed in range(20))
+    assert not any(close_wins(2000, seed) for seed in range(20))
 
 
 @pytest.mark.parametrize("size", [32, 128])
