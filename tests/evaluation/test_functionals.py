@@ -6,7 +6,7 @@ import pytest
 import torch
 import torchvision
 from safetensors.torch import save_file
-from transformers import Dinov2Config, Dinov2Model
+from transformers import Dinov2Config, Dinov2Model, ViTConfig, ViTModel
 
 from schedsampler import Functional, evaluate, register_functional
 from schedsampler.evaluation.functionals import DEFAULT
@@ -137,3 +137,16 @@ def test_a_network_that_cannot_be_loaded_is_explained(monkeypatch):
     ]:
         with pytest.raises((OSError, ValueError), match=message):
             network(scenes(2, 0), model)
+
+
+def test_weights_that_a_checkpoint_lacks_are_never_made_up():
+    """A classifier's checkpoint has no pooler, and transformers would draw one at random."""
+    images, sizes = scenes(2, 0), {"hidden_size": 8, "num_attention_heads": 2, "patch_size": 56}
+    vit = ViTModel(ViTConfig(num_hidden_layers=1, **sizes), add_pooling_layer=False).eval()
+    for name in ("classifier", "cut"):
+        vit.save_pretrained(name)
+    token = vit(prepare(images)).last_hidden_state[:, 0]
+    assert torch.allclose(dinov2(images, "classifier") * math.sqrt(8), token, atol=1e-5)
+    ViTConfig(num_hidden_layers=2, **sizes).save_pretrained("cut")
+    with pytest.raises(ValueError, match="'cut' has no weights for"):
+        dinov2(images, "cut")

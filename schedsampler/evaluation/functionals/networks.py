@@ -49,7 +49,13 @@ def _from_transformers(model: str, device: torch.device) -> torch.nn.Module:
     from transformers import AutoModel
 
     with fetching("feature network", model):
-        network = AutoModel.from_pretrained(model, use_safetensors=True, trust_remote_code=False)
+        options = {"use_safetensors": True, "trust_remote_code": False, "output_loading_info": True}
+        network, report = AutoModel.from_pretrained(model, **options)
+    # transformers fills missing weights at random, and so differently in each process.
+    if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
+        raise ValueError(f"The feature network {model!r} has no weights for {missing[0]}.")
+    if report["missing_keys"]:
+        network.pooler.dense = network.pooler.activation = torch.nn.Identity()  # which leaves the class token
     return network.to(device, torch.float32).eval()
 
 
