@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from schedsampler.adapter.config import bounds_of, signature_of
+from schedsampler.adapter.config import bounds_of, levels_of, signature_of
 from schedsampler.calibration import realism
-from schedsampler.calibration.bands import as_planes
 from schedsampler.calibration.driving import Driver, Tap
 from schedsampler.calibration.fit import fit_table
+from schedsampler.calibration.knobs import turned
 from schedsampler.calibration.path import choose_path
 from schedsampler.calibration.reference import Converged, Reference
 from schedsampler.calibration.step import Table
@@ -52,7 +52,7 @@ def calibrate(
         reference: Real images, in any form that `evaluate` takes. With them the aim is to come close to those images;
             without them, to the model's own converged run.
         functionals: What closeness to `reference` is measured in.
-        images: How many images to fit on. By default as many as 1,000 network calls allow, or 128 with `reference`.
+        images: How many images to fit on. By default as many as 1,000 network calls allow, or 256 with `reference`.
         batch_size: Images at a time. By default up to 32, halved until they fit on the device.
         seed: Selects another set of fitting seeds.
         progress: Show a progress bar, and the result of the self-check.
@@ -73,7 +73,7 @@ def calibrate(
     if reference is None:
         scheduler.calibration = job.towards_converged(images)
     else:
-        scheduler.calibration = job.towards_real(realism.Judge(driver, reference, functionals), images or 128)
+        scheduler.calibration = job.towards_real(realism.Judge(driver, reference, functionals), images or 256)
     if job.show:
         for count, check in scheduler.calibration.checks.items():
             print(f"{count} steps: {check}.", file=sys.stderr)
@@ -83,18 +83,30 @@ def calibrate(
 class _Job:
     def __init__(self, driver: Driver, config: Mapping[str, Any], counts: Sequence[int], show: bool) -> None:
         self.driver, self.config, self.counts, self.show = driver, config, counts, show
-        self.bounds = bounds_of(config)
+        self.limit = bounds.limit if (bounds := bounds_of(config)) else math.inf
+        self.calls = max(30, 3 * max(counts))
+        self.affordable = max(min(32, FIT_CALLS // (self.calls + max(counts))), driver.team.size)
         self.calibration: Calibration
 
-    def _tap(self, table: Table | None = None, **options: Any) -> Tap:
-        tap = Tap.from_config(self.config, **options)
+    def _tap(self, table: Table | None = None) -> Tap:
+        tap = Tap.from_config(self.config)
         if table:
             tap.calibration = replace(self.calibration, tables={len(table.told): table})
         return tap
 
-    def _begin(self, colours: Tensor) -> None:
-        """After a first run, which reveals the samples' shape."""
-        self.calibration = Calibration(signature_of(self.config), self.driver.shape, colours)
+    def _converged(self, horizon: float | None = None) -> Tap:
+        return Converged.from_config(self.config, clip_sample=False, horizon=horizon)
+
+    def _tables(self, images: int, horizon: float | None = None) -> list[Table]:
+        """One for each step count, fitted to the converged run from this horizon."""
+        driver, tables = self.driver, []
+        reference = Reference(driver, self._converged(horizon), self.calls, images, self.limit)
+        self.calibration = Calibration(signature_of(self.config), driver.shape, reference.colours)
+        for steps in self.counts:
+            path, told = choose_path(reference, steps)
+            tables.append(table := Table.blank(reference.grid[path], told, driver.shape))
+            fit_table(driver, self._tap(table), table, reference, path)
+        return tables
 
     def _conclude(self, table: Table, measure: str, images: int, calibrated: float, uncalibrated: float) -> None:
         steps, kept = len(table.told), calibrated < uncalibrated
@@ -106,26 +118,17 @@ class _Job:
         return progress_bar("Calibrating (network calls)", calls // self.driver.team.size, self.show)
 
     def towards_converged(self, images: int | None) -> Calibration:
-        driver, most = self.driver, max(self.counts)
-        calls = max(30, 3 * most)
-        images = max(images or min(32, FIT_CALLS // (calls + most)), driver.team.size)
-        fresh = range(images, images + max(min(8, CHECK_CALLS // (calls + 2 * most)), driver.team.size))
-        limit = self.bounds.limit if self.bounds else math.inf
-        converged = Converged.from_config(self.config, clip_sample=False)
+        driver, calls, counts = self.driver, self.calls, self.counts
+        images = max(images or self.affordable, driver.team.size)
+        fresh = range(images, images + max(min(8, CHECK_CALLS // (calls + 2 * max(counts))), driver.team.size))
 
         def finals(tap: Tap, steps: int) -> Tensor:
-            rows = torch.cat(driver.record(tap, steps, fresh, whole=False)).clamp(-limit, limit)
+            rows = torch.cat(driver.record(tap, steps, fresh, whole=False)).clamp(-self.limit, self.limit)
             return driver.gather(rows, len(fresh))
 
-        total = images * (calls + sum(self.counts)) + len(fresh) * (calls + 2 * sum(self.counts))
-        with self._bar(total) as driver.advance:
-            reference = Reference(driver, converged, calls, images, limit)
-            self._begin(reference.colours)
-            truth = finals(converged, calls)
-            for steps in self.counts:
-                path, told = choose_path(reference, steps)
-                table = Table.blank(reference.grid[path], told, driver.shape)
-                fit_table(driver, self._tap(table), table, reference, path)
+        with self._bar(images * (calls + sum(counts)) + len(fresh) * (calls + 2 * sum(counts))) as driver.advance:
+            tables, truth = self._tables(images), finals(self._converged(), calls)
+            for steps, table in zip(counts, tables, strict=True):
                 # Each image's own RMSE, averaged: one image that lands in another mode should not outvote the rest.
                 squares = ((finals(self._tap(t), steps) - truth).square().flatten(1) for t in (table, None))
                 errors = (float(square.mean(1).sqrt().mean()) for square in squares)
@@ -133,25 +136,22 @@ class _Job:
         return self.calibration
 
     def towards_real(self, judge: realism.Judge, images: int) -> Calibration:
-        driver = self.driver
-        images = max(images, 2 * driver.team.size)
-        fresh = range(images, images + max(images // 2, driver.team.size))
-        total = sum(realism.calls_needed(steps, images) + 2 * steps * len(fresh) for steps in self.counts)
-        with self._bar(total + driver.team.size) as driver.advance:
-            driver.record(tap := self._tap(), 1, range(driver.team.size), whole=False)
-            channels = as_planes(torch.empty(1, *driver.shape, device="meta")).shape[1]
-            self._begin(torch.eye(channels))
-            for steps in self.counts:
-                grid = tap.own_grid(tap.levels, steps)
+        driver, counts, model = self.driver, self.counts, levels_of(self.config)
+        images = max(images, driver.team.size)
+        few = range(max(images // 2, driver.team.size))
+        fresh = range(images * realism.ROUNDS, images * realism.ROUNDS + len(few))
+        total = 3 * realism.HORIZON_CALLS * len(few) + self.affordable * (self.calls + sum(counts))
+        with self._bar(total + sum(counts) * (realism.images_needed(images) + 2 * len(fresh))) as driver.advance:
+            horizon = realism.best_horizon(
+                lambda horizon: judge.error(self._converged(horizon), realism.HORIZON_CALLS, few), model
+            )
+            for steps, fitted in zip(counts, self._tables(self.affordable, horizon), strict=True):
 
-                def table_of(knobs: Tensor, grid: Tensor = grid) -> Table:
-                    return realism.knob_table(knobs, grid, tap.levels, driver.shape, self.bounds is not None)
+                def features(knobs: Tensor, some: range, fitted: Table = fitted) -> Tensor:
+                    return judge.features(self._tap(turned(fitted, knobs, model)), len(fitted.told), some)
 
-                def run(knobs: Tensor, some: range, steps: int = steps) -> Tensor:
-                    return judge.features(self._tap(table_of(knobs)), steps, some)
-
-                table = table_of(realism.Search(run, judge, images).best())
-                features = (judge.features(self._tap(t), steps, fresh) for t in (table, None))
-                errors = (distance(rows, judge.held_out).error for rows in features)
+                table = turned(fitted, realism.best_knobs(features, judge.target, images), model)
+                both = (judge.features(self._tap(t), steps, fresh) for t in (table, None))
+                errors = (distance(rows, judge.held_out).error for rows in both)
                 self._conclude(table, "the distance to held-out real images", len(fresh), *errors)
         return self.calibration

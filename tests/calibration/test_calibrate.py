@@ -6,7 +6,7 @@ import diffusers as d
 import pytest
 import torch
 
-from schedsampler import OptimalScheduler, calibrate, evaluate
+from schedsampler import OptimalScheduler, calibrate
 from schedsampler.calibration.use import UncalibratedRunWarning
 from schedsampler.sampling.exact import exact_pipeline
 from schedsampler.sampling.request import FITTING_SEEDS
@@ -137,24 +137,6 @@ def test_interruption_leaves_the_pipeline_as_it_was():
     assert pipe.scheduler is scheduler
     assert (dict(pipe.config), set(vars(pipe))) == before
     assert torch.equal(torch.get_rng_state(), state)
-
-
-def test_real_images_pull_the_sampler_towards_them():
-    """The data have more contrast than the model learned, so copying the converged run would not help."""
-    pipe, truth = exact_pipeline(sample_size=8, spread=0.25), exact_pipeline(sample_size=8, spread=0.3)
-    converged = parse_sampler("converged", pipe).build()
-
-    def images(pipe, scheduler, steps, seed):
-        return (sample(pipe, scheduler, steps, randn(400, 3, 8, 8, seed=seed).float()) / 2 + 0.5).clamp(0, 1)
-
-    tuned = calibrate(
-        pipe, 5, reference=images(truth, converged, 30, 0), functionals=["moments"], images=64, progress=False
-    )
-    held_out = images(truth, converged, 30, 1)
-    ours, copy = (
-        evaluate(images(pipe, *run, 2), held_out, "spectrum")["spectrum"] for run in ((tuned, 5), (converged, 50))
-    )
-    assert ours.high < copy.low
 
 
 @pytest.mark.parametrize(

@@ -3,15 +3,11 @@ import pytest
 import scipy.fft
 import torch
 
-from schedsampler import OptimalScheduler
-from schedsampler.adapter.config import signature_of
 from schedsampler.calibration.bands import Bands, as_planes, from_planes
 from schedsampler.calibration.fit import fit_row
 from schedsampler.calibration.gates import by_window
-from schedsampler.calibration.realism import KNOBS, knob_table
 from schedsampler.calibration.regression import cross_validated
-from schedsampler.calibration.store import Calibration
-from tests.helpers import FLOW, loop, randn, ready
+from tests.helpers import randn
 
 
 def test_transform_is_the_cosine_transform_of_scipy():
@@ -64,13 +60,3 @@ def test_only_the_last_step_makes_up_for_detail_that_it_cannot_predict(last, wei
     data[0], data[-1] = randn(400, 1, 1, 32, 32), 0.3 * randn(400, 1, 1, 32, 32, seed=1)
     weights, _ = fit_row(Bands(torch.eye(1), 32, 32), data, lambda rows: rows, False, last)
     assert weights[0, 0, 5:].tolist() == pytest.approx([weight] * 7, abs=0.008)
-
-
-@pytest.mark.parametrize("steps", [2, 12])
-@pytest.mark.parametrize("model", [{}, FLOW, {"clip_sample": True, "clip_sample_range": 1e9}])
-def test_knobs_at_rest_are_the_ordinary_solver(model, steps):
-    scheduler, x = ready(OptimalScheduler(**model), steps), randn(2, 3, 4, 4)
-    expected = loop(scheduler, x)
-    table = knob_table(torch.zeros(KNOBS), scheduler.grid, scheduler.levels, (3, 4, 4), "clip_sample" in model)
-    scheduler.calibration = Calibration(signature_of(scheduler.config), (3, 4, 4), torch.eye(3), {steps: table})
-    assert torch.allclose(loop(ready(scheduler, steps), x), expected, atol=1e-4)

@@ -1,0 +1,66 @@
+"""Calibration against real images."""
+
+import math
+
+import diffusers as d
+import pytest
+import torch
+
+from schedsampler import OptimalScheduler, calibrate, evaluate
+from schedsampler.calibration.bands import Bands, as_planes
+from schedsampler.calibration.knobs import KNOBS, turned
+from schedsampler.calibration.realism import best_horizon, best_knobs
+from schedsampler.sampling.exact import exact_pipeline
+from schedsampler.sampling.samplers import parse_sampler
+from tests.calibration.test_calibrate import sample
+from tests.helpers import FLOW, SD, randn
+
+
+@pytest.mark.parametrize(("model", "ideal", "chosen"), [({}, 41, 40), ({}, 4, 5), ({}, 11, 10), (SD, 50, 14.55)])
+def test_horizon_walks_to_the_best_within_the_models(model, ideal, chosen):
+    found = best_horizon(lambda horizon: (horizon - math.log(ideal)) ** 2, OptimalScheduler(**model).levels)
+    assert math.exp(found) == pytest.approx(chosen, rel=0.01)
+
+
+def test_horizon_ignores_a_gain_that_noise_could_explain():
+    assert best_horizon(lambda horizon: 1 - horizon / 10, OptimalScheduler().levels) == pytest.approx(math.log(10))
+    assert best_horizon(abs, OptimalScheduler(**FLOW).levels) is None
+
+
+def test_search_finds_the_setting_behind_curved_and_noisy_features():
+    slopes, truth, noise = randn(KNOBS, 200), randn(KNOBS, seed=1), randn(128, 200, seed=2)
+
+    def mean(knobs):
+        return (knobs + 0.05 * knobs**2) @ slopes
+
+    found = best_knobs(lambda knobs, seeds: mean(knobs) + noise[seeds], lambda: mean(truth), 64)
+    assert torch.allclose(found, truth, atol=0.05)
+
+
+def test_the_last_knob_scales_the_finest_bands_and_nothing_else():
+    pipe, noise = exact_pipeline(), randn(2, 3, 16, 16).float()
+    scheduler, bands = calibrate(pipe, 3, images=4, progress=False), Bands(torch.eye(3), 16, 16)
+    before = bands.forward(as_planes(sample(pipe, scheduler, 3, noise)))
+    tables = scheduler.calibration.tables
+    tables[3] = turned(tables[3], torch.eye(KNOBS)[-1], scheduler.levels)
+    after = bands.forward(as_planes(sample(pipe, scheduler, 3, noise)))
+    assert torch.allclose(after, before * torch.where(bands.index >= 8, math.exp(0.1), 1), atol=1e-4)
+
+
+@pytest.mark.parametrize(("steps", "model"), [(5, None), (2, d.FlowMatchEulerDiscreteScheduler())])
+def test_real_images_pull_the_sampler_towards_them(steps, model):
+    """The data have more contrast than the model learned, so copying the converged run would not help."""
+    pipe, truth = (exact_pipeline(model, sample_size=8, spread=spread) for spread in (0.25, 0.3))
+    converged = parse_sampler("converged", pipe).build()
+
+    def images(pipe, scheduler, steps, seed):
+        return (sample(pipe, scheduler, steps, randn(400, 3, 8, 8, seed=seed).float()) / 2 + 0.5).clamp(0, 1)
+
+    tuned = calibrate(
+        pipe, steps, reference=images(truth, converged, 30, 0), functionals=["moments"], images=64, progress=False
+    )
+    held_out = images(truth, converged, 30, 1)
+    ours, copy = (
+        evaluate(images(pipe, *run, 2), held_out, "spectrum")["spectrum"] for run in ((tuned, steps), (converged, 50))
+    )
+    assert ours.high < copy.low
