@@ -8,14 +8,17 @@ from torch import Tensor
 
 from schedsampler.calibration.reference import Reference
 
-_DETAIL = 0.14
+_DETAIL = 0.1
 """Each band's error is weighted by its power to minus this, since fine detail counts for more than its size."""
 
-_PRUDENCE = 0.03
+_PRUDENCE = 0.01
 """The weight of a step's error without any fit. It keeps calls where the few fitting images happened to need none."""
 
-_STILL_NOISE = 0.06
+_STILL_NOISE = 0.05
 """A level can be the first of K if the reference has moved no further from the initial noise than this over K."""
+
+_FIRST_STEP = 0.4
+"""The share of the first step's error that counts. The second call corrects more of it than later calls do of theirs."""
 
 _CANDOUR = 4.0
 """This over K, at most 1/2, is the share of unpredicted detail that is made up for by telling of less noise."""
@@ -54,7 +57,8 @@ def choose_path(reference: Reference, steps: int) -> tuple[list[int], Tensor]:
     cost, unpredicted = _step_costs(reference, steps)
     n, total = len(reference.grid) - 1, reference.gram.sum(0)
     moved = (total.diagonal()[:n] - 2 * total[0, :n] + total[0, 0]).numpy()
-    best = np.stack([cost[i, i] for i in range(n)])  # [i, j]: the cheapest way to have stepped from i to j
+    # [i, j]: the cheapest way to have stepped from i to j
+    best = _FIRST_STEP * np.stack([cost[i, i] for i in range(n)])
     best[1:][(moved[1:] > (_STILL_NOISE / steps) ** 2) | reference.model.starts_at_pure_noise] = np.inf
     later = cost + np.where(np.eye(n, dtype=bool), np.inf, 0)[..., None]
     choices = []
