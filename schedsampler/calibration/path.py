@@ -18,7 +18,7 @@ _STILL_NOISE = 0.05
 """A level can be the first of K if the reference has moved no further from the initial noise than this over K."""
 
 _FIRST_STEP = 0.4
-"""The share of the first step's error that counts. The second call corrects more of it than later calls do of theirs."""
+"""The share of the first step's error that counts. The next call corrects more of it than of a later one."""
 
 _CANDOUR = 4.0
 """This over K, at most 1/2, is the share of unpredicted detail that is made up for by telling of less noise."""

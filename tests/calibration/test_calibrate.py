@@ -33,7 +33,10 @@ def sample(pipe, scheduler, steps, noise=NOISE, **options):
 
 
 def error(pipe, scheduler, steps):
-    return rmse(sample(pipe, scheduler, steps), sample(pipe, parse_sampler("converged", pipe).build(), 100))
+    """On enough seeds that one which lands in another mode does not decide it."""
+    noise = randn(1024, 4, 8, 8, seed=3, dtype=torch.float32)
+    converged = sample(pipe, parse_sampler("converged", pipe).build(), 100, noise)
+    return rmse(sample(pipe, scheduler, steps, noise), converged)
 
 
 def count_calls(pipe):
@@ -102,7 +105,7 @@ def test_check_uses_seeds_that_were_not_fitted_on_and_is_reported(capsys, monkey
         lambda some: seeds.append(set(some)) or [torch.Generator().manual_seed(seed) for seed in some],
     )
     check = calibrate(latent_pipeline(), steps=5).calibration.checks[5]
-    reference, truth, fit, calibrated, uncalibrated = seeds
+    reference, fit, truth, calibrated, uncalibrated = seeds
     assert reference == fit
     assert truth == calibrated == uncalibrated
     assert not fit & truth
