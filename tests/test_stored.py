@@ -14,11 +14,13 @@ from tests.helpers import loop, ready
 STORED = ROOT / "tests" / "stored" / "1"
 
 
+@pytest.mark.parametrize("version", ["1", "2"])
 @pytest.mark.parametrize("steps", [3, 8])
-def test_calibration_gives_the_samples_that_it_gave(steps):
-    scheduler = OptimalScheduler.from_pretrained(STORED / "calibration")
+def test_calibration_gives_the_samples_that_it_gave(version, steps):
+    folder = STORED.with_name(version)
+    scheduler = OptimalScheduler.from_pretrained(folder / "calibration")
     x = torch.arange(192.0).square().sin().view(1, 3, 8, 8)
-    expected = json.loads((STORED / "samples.json").read_text())[str(steps)]
+    expected = json.loads((folder / "samples.json").read_text())[str(steps)]
     assert scheduler.calibration.checks[steps].kept
     assert loop(ready(scheduler, steps), x)[0, :, 2, ::3].flatten().tolist() == pytest.approx(expected, rel=1e-3)
 

@@ -30,8 +30,8 @@ _PROBES = 32
 """The images on which each knob's effect is measured. They share their noise, so few are enough."""
 
 _FIRST_HORIZON = math.log(10)
-_CLEARLY = 0.8
-"""A squared error has to fall to this share before a few images can be believed."""
+_CLEARLY = 0.5
+"""Another horizon has to bring the squared error down to this share, since the knobs make up for smaller faults."""
 
 _RIDGE = 5e-5
 _FURTHEST = 3.0

@@ -32,9 +32,7 @@ def sample(pipe, scheduler, steps, noise=NOISE, **options):
     return loop(ready(scheduler, steps), noise, lambda x, t: pipe.unet(x, t).sample, **options)
 
 
-def error(pipe, scheduler, steps):
-    """On enough seeds that one which lands in another mode does not decide it."""
-    noise = randn(1024, 4, 8, 8, seed=3, dtype=torch.float32)
+def error(pipe, scheduler, steps, noise=NOISE):
     converged = sample(pipe, parse_sampler("converged", pipe).build(), 100, noise)
     return rmse(sample(pipe, scheduler, steps, noise), converged)
 
@@ -57,7 +55,9 @@ def test_five_calls_beat_unipc_at_ten_on_fresh_seeds(model):
     scheduler = calibrate(pipe, steps=5, progress=False)
     assert type(scheduler) is OptimalScheduler
     stock = parse_sampler("unipc:timestep_spacing=linspace", pipe).build()
-    assert error(pipe, scheduler, 5) < error(pipe, stock, 10)
+    # Most of our error comes from the one image in 200 that lands in another mode, so it takes many to measure.
+    noise = randn(8192, 4, 8, 8, seed=3, dtype=torch.float32)
+    assert error(pipe, scheduler, 5, noise) < error(pipe, stock, 10, noise)
 
 
 def test_one_gaussian_is_fitted_almost_exactly():

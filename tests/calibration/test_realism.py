@@ -22,7 +22,7 @@ def test_horizon_walks_to_the_best_within_the_models(model, ideal, chosen):
     assert math.exp(found) == pytest.approx(chosen, rel=0.01)
 
 
-def test_horizon_ignores_a_gain_that_noise_could_explain():
+def test_horizon_ignores_a_gain_that_the_knobs_could_match():
     assert best_horizon(lambda horizon: 1 - horizon / 10, OptimalScheduler().levels) == pytest.approx(math.log(10))
     assert best_horizon(abs, OptimalScheduler(**FLOW).levels) is None
 
