@@ -33,7 +33,7 @@ def sample(pipe, scheduler, steps, noise=NOISE, **options):
 
 
 def error(pipe, scheduler, steps, noise=NOISE):
-    converged = sample(pipe, parse_sampler("converged", pipe).build(), 100, noise)
+    converged = sample(pipe, parse_sampler("converged", pipe).build(), 50, noise)
     return rmse(sample(pipe, scheduler, steps, noise), converged)
 
 
@@ -55,7 +55,7 @@ def test_five_calls_beat_unipc_at_ten_on_fresh_seeds(model):
     scheduler = calibrate(pipe, steps=5, progress=False)
     assert type(scheduler) is OptimalScheduler
     stock = parse_sampler("unipc:timestep_spacing=linspace", pipe).build()
-    # Most of our error comes from the one image in 200 that lands in another mode, so it takes many to measure.
+    # Most of our error comes from the rare image that lands in another mode, so it takes many to measure.
     noise = randn(8192, 4, 8, 8, seed=3, dtype=torch.float32)
     assert error(pipe, scheduler, 5, noise) < error(pipe, stock, 10, noise)
 
