@@ -11,7 +11,7 @@ from schedsampler.calibration.reference import Reference
 _DETAIL = 0.1
 """Each band's error is weighted by its power to minus this, since fine detail counts for more than its size."""
 
-_PRUDENCE = 0.01
+_PRUDENCE = 0.001
 """The weight of a step's error without any fit. It keeps calls where the few fitting images happened to need none."""
 
 _STILL_NOISE = 0.05
@@ -44,8 +44,9 @@ def _step_costs(reference: Reference, steps: int) -> tuple[np.ndarray, np.ndarra
         keep = b / b[i]
         plain = torch.stack([keep, a - keep * a[i], torch.zeros_like(a)])  # the first-order step's weights
         unfitted = power[:, None] + (plain * (inner[:, :1] @ plain - 2 * outer[:, :1])).sum(2)
-        cost[: i + 1, i] = ((left + _PRUDENCE * unfitted) * reach[:, None]).sum(0)
         unpredicted[: i + 1, i] = left.sum(0)
+        left[:, i] *= _FIRST_STEP
+        cost[: i + 1, i] = ((left + _PRUDENCE * unfitted) * reach[:, None]).sum(0)
     for i in range(n):
         cost[:, i, : i + 1] = math.inf
         cost[i + 1 :, i] = math.inf
@@ -57,8 +58,7 @@ def choose_path(reference: Reference, steps: int) -> tuple[list[int], Tensor]:
     cost, unpredicted = _step_costs(reference, steps)
     n, total = len(reference.grid) - 1, reference.gram.sum(0)
     moved = (total.diagonal()[:n] - 2 * total[0, :n] + total[0, 0]).numpy()
-    # [i, j]: the cheapest way to have stepped from i to j
-    best = _FIRST_STEP * np.stack([cost[i, i] for i in range(n)])
+    best = np.stack([cost[i, i] for i in range(n)])  # [i, j]: the cheapest way to have stepped from i to j
     best[1:][(moved[1:] > (_STILL_NOISE / steps) ** 2) | reference.model.starts_at_pure_noise] = np.inf
     later = cost + np.where(np.eye(n, dtype=bool), np.inf, 0)[..., None]
     choices = []

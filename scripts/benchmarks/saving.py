@@ -1,9 +1,10 @@
 """The call saving on google/ddpm-cifar10-32, and the default scheduler's distance to real images.
 
-Everything is kept in --out, so the command resumes. It takes about 140,000 image-calls.
+Everything is kept in --out, so the command resumes. It takes about 220,000 image-calls.
 """
 
 import time
+from itertools import product
 from pathlib import Path
 from typing import Annotated
 
@@ -21,7 +22,7 @@ from schedsampler.sampling.request import Request
 from schedsampler.sampling.samplers import parse_sampler
 
 FOUR_ERRORS = (*stock.TO_CONVERGED, stock.TO_REAL[0])
-PLAIN, WITH_DATA, DEFAULT = (4, 5, 6, 8, 10), (5, 10), (5, 10, 20, 50)
+PLAIN, HEADLINE, DEFAULT = (4, 5, 6, 8, 10), (5, 10), (5, 10, 20, 50)
 UNSEEN = {"resnet50": "dinov2:microsoft/resnet-50"}
 
 
@@ -39,8 +40,9 @@ def contenders(pipe, out, team):
     fitting = out / "fitting.npy"
     theirs = [(sampler, calls) for calls, best in stock.screen(pipe, out, fitting, team).items() for sampler in best]
     plain = calibrated(pipe, out, "calibrated", PLAIN, team)
-    with_data = calibrated(pipe, out, "with data", WITH_DATA, team, reference=fitting)
-    ours = [(plain, calls) for calls in PLAIN] + [(with_data, calls) for calls in WITH_DATA]
+    thorough = calibrated(pipe, out, "128 images", HEADLINE, team, images=128)
+    with_data = calibrated(pipe, out, "with data", HEADLINE, team, reference=fitting)
+    ours = [(plain, calls) for calls in PLAIN] + list(product((thorough, with_data), HEADLINE))
     return theirs, ours, [(parse_sampler("optimal", pipe), calls) for calls in DEFAULT]
 
 

@@ -57,6 +57,9 @@ def candidates(pipe):
     names += [f"{KARRAS},solver_order={n},sigma_min={low}" for n, low in product((2, 3), (0.04, 0.1))]
     names += [f"{KARRAS},sigma_max={high},sigma_min={low}" for high, low in product((10, 20, 40), (None, 0.04, 0.1))]
     names += [f"{KARRAS},solver_order=3,sigma_max={high}" for high in (20, 40)]
+    lifted = product((2, 3), (0.02, 0.04, 0.1))
+    names += [f"unipc:{SPACINGS[2]},solver_order={n},sigma_min={low}" for n, low in lifted]
+    names += [f"unipc:{SPACINGS[2]},sigma_max=80,sigma_min={low}" for low in (0.04, 0.1)]
     return [parse_sampler(name, pipe) for name in names + NOISY] + [noiseless_sa(pipe, k) for k in (False, True)]
 
 
