@@ -31,8 +31,12 @@ NOISY = [f"{kind}{spacing}" for kind in ("sa:", "dpm++:algorithm_type=sde-dpmsol
 # The first round is at 10 calls. These are strong at fewer calls or at more, so they pass it whatever their place.
 SEEDED = [f"unipc:solver_order=2,{spacing}" for spacing in SPACINGS[1:3]]
 SEEDED += [f"{KARRAS},sigma_max={high},sigma_min=0.1" for high in (10, 20)]
-SHORTEST = SEEDED[-2]
-"""A few seeds say little about the distance to real images, where this one is strong. So it is always confirmed."""
+ALWAYS = {
+    SEEDED[-2]: (5, 10, 20, 50),
+    "unipc:solver_order=2,timestep_spacing=linspace": (5, 10),
+    "dpm++:solver_order=3,use_exponential_sigmas=True": (10, 20),
+}
+"""Strong on one error, where a few seeds say little. They are confirmed at these counts whatever their place."""
 
 
 def split(path, folder):
@@ -99,6 +103,7 @@ def screen(pipe, folder, real, team=None):
     plan = {calls: best(quiet[calls], TO_CONVERGED) | best(runs, TO_REAL) for calls, runs in at.items()}
     plan[30] = best(quiet[20], ("dinov2", RMSE))
     plan[50] = best(quiet[20], TO_REAL) | best([run for run in at[20] if run.sampler.name in NOISY], TO_REAL[:1])
-    for calls in (5, 10, 20, 50):
-        plan[calls][SHORTEST] = through[SHORTEST]
+    for name, counts in ALWAYS.items():
+        for calls in counts:
+            plan[calls][name] = parse_sampler(name, pipe)
     return {calls: list(plan[calls].values()) for calls in sorted(plan)}
