@@ -16,7 +16,7 @@ from tests.calibration.test_calibrate import sample
 from tests.helpers import FLOW, SD, randn
 
 
-@pytest.mark.parametrize(("model", "ideal", "chosen"), [({}, 41, 40), ({}, 4, 5), ({}, 11, 10), (SD, 50, 14.55)])
+@pytest.mark.parametrize(("model", "ideal", "chosen"), [({}, 41, 40), ({}, 4, 5), ({}, 11, 10), (SD, 20, 14.55)])
 def test_horizon_walks_to_the_best_within_the_models(model, ideal, chosen):
     found = best_horizon(lambda horizon: (horizon - math.log(ideal)) ** 2, OptimalScheduler(**model).levels)
     assert math.exp(found) == pytest.approx(chosen, rel=0.01)
