@@ -1,5 +1,6 @@
 """The processes that share a job under `accelerate launch`."""
 
+import atexit
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
@@ -27,6 +28,8 @@ class Team:
             # The others may wait while the first downloads a model, or has far more left of a resumed run.
             self._state = state = accelerate.PartialState(cpu=accelerator is None, timeout=timedelta(days=1))
             self.rank, self.size, self.device = state.process_index, state.num_processes, state.device
+            if self.size > 1:
+                atexit.register(state.destroy_process_group)  # a group that is left open can abort the process at exit
 
     @property
     def leads(self) -> bool:

@@ -33,6 +33,7 @@ def log_metric():
     if accelerator.is_main_process:
         metric.update(torch.zeros(2, 1), real=True)
     write_json(Path(f"metric-{accelerator.process_index}.json"), float(metric.compute()["value"]))
+    accelerator.wait_for_everyone()
 
 
 if __name__ == "__main__":
