@@ -24,7 +24,7 @@ _CANDOUR = 4.0
 """This over K, at most 1/2, is the share of unpredicted detail that is made up for by telling of less noise."""
 
 
-def _step_costs(reference: Reference, steps: int) -> tuple[np.ndarray, np.ndarray]:
+def _step_costs(reference: Reference) -> tuple[np.ndarray, np.ndarray]:
     """[p, i, j] for the step from level i to level j after a call at p; p = i marks a first step.
 
     A step's error is the residual of a linear fit from the sample and the last two estimates. Its cost is that
@@ -55,7 +55,7 @@ def _step_costs(reference: Reference, steps: int) -> tuple[np.ndarray, np.ndarra
 
 def choose_path(reference: Reference, steps: int) -> tuple[list[int], Tensor]:
     """The cheapest path through the levels, by dynamic programming over pairs, and what to tell the network."""
-    cost, unpredicted = _step_costs(reference, steps)
+    cost, unpredicted = _step_costs(reference)
     n, total = len(reference.grid) - 1, reference.gram.sum(0)
     moved = (total.diagonal()[:n] - 2 * total[0, :n] + total[0, 0]).numpy()
     best = np.stack([cost[i, i] for i in range(n)])  # [i, j]: the cheapest way to have stepped from i to j
