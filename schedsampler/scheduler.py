@@ -13,7 +13,14 @@ from diffusers.utils.torch_utils import randn_tensor
 from torch import Tensor
 
 from schedsampler.adapter import custom
-from schedsampler.adapter.config import FLOW, bounds_of, is_pixel_model, levels_of, signature_of
+from schedsampler.adapter.config import (
+    FLOW,
+    bounds_of,
+    is_pixel_model,
+    levels_of,
+    signature_of,
+    wants_pixel_corrections,
+)
 from schedsampler.adapter.cursor import Cursor
 from schedsampler.adapter.stored import CALIBRATED_KEY, Stored
 from schedsampler.calibration.step import CalibratedSolver
@@ -23,8 +30,9 @@ from schedsampler.checks import one_of, positive, whole_number
 from schedsampler.schedules import Schedule, interpolate
 from schedsampler.solvers.grid import build_grid
 from schedsampler.solvers.levels import PURE_NOISE, Levels
-from schedsampler.solvers.step import PREDICTIONS, apply_row, denoise
-from schedsampler.solvers.tables import HISTORY, SOLVERS, Row, build_table
+from schedsampler.solvers.pixels import CorrectedSolver
+from schedsampler.solvers.step import PREDICTIONS, Solver, denoise
+from schedsampler.solvers.tables import HISTORY, SOLVERS, build_table
 
 MAX_STEPS = 10_000
 
@@ -47,6 +55,7 @@ class OptimalScheduler(Stored, SchedulerMixin):
         solver: "first", "second" or "third" order, or "paper" for the paper's scheme to the letter.
         stochasticity: The paper's alpha: 0 is deterministic, 1 is the usual reverse SDE.
         integer_timesteps: Call the network at whole timesteps only, as a learned time embedding needs.
+        pixel_corrections: Let a pixel model's run leave the exact solution, for less tint and grain.
 
     The other arguments describe the model, and mean what they mean in diffusers.
     """
@@ -85,6 +94,7 @@ class OptimalScheduler(Stored, SchedulerMixin):
         solver: str = "third",
         stochasticity: float = 0.0,
         integer_timesteps: bool = False,
+        pixel_corrections: bool = True,
     ) -> None:
         one_of("solver", solver, SOLVERS)
         positive("stochasticity", stochasticity, or_zero=True)
@@ -96,7 +106,7 @@ class OptimalScheduler(Stored, SchedulerMixin):
         self._cursor = Cursor()
         self._calibrated = Calibrated(None)
         self._solver: CalibratedSolver | None = None
-        self._renoised = False
+        self._renoised = self.corrects_pixels = False
         self._estimates: deque[Tensor] = deque(maxlen=HISTORY)
         self.levels = levels_of(self.config)
         self._lay(self.levels, torch.cat([self.levels.sigmas.flip(0), torch.zeros(1)]))
@@ -142,6 +152,7 @@ class OptimalScheduler(Stored, SchedulerMixin):
         model = levels_of(config, mu)
         labels = None if timesteps is None else custom.descending("timesteps", timesteps)
         given = None if sigmas is None else custom.descending("sigmas", sigmas)
+        by_rule = False
         if given is not None and (labels is not None or not custom.is_default_ramp(given, model)):
             self._calibrated.select(None)
             grid = custom.grid_from_sigmas(given, model)
@@ -155,10 +166,12 @@ class OptimalScheduler(Stored, SchedulerMixin):
             steps = whole_number("num_inference_steps", steps, 1, MAX_STEPS)
             table = self._calibrated.select(steps)
             grid = torch.cat([table.told, table.grid[-1:]]) if table else self.own_grid(model, steps)
+            by_rule = table is None
         if num_inference_steps not in (None, len(grid) - 1, None if given is None else len(given)):
             raise ValueError(f"num_inference_steps is {num_inference_steps}, but the given grid has {len(grid) - 1}.")
         self._lay(model, custom.rounded(grid, model) if config.integer_timesteps else grid, labels, device)
         self.num_inference_steps = len(self.timesteps)
+        self.corrects_pixels = by_rule and wants_pixel_corrections(config)
 
     def own_grid(self, model: Levels, steps: int) -> Tensor:
         """The grid that the options ask for, calibration aside."""
@@ -175,7 +188,7 @@ class OptimalScheduler(Stored, SchedulerMixin):
         a, b = model.scales(grid)
         self._scales = list(zip(a.tolist(), b.tolist(), strict=True))
         self._reading = PREDICTIONS[config.prediction_type]
-        self._tables: dict[tuple[int, float], list[Row]] = {}
+        self._ordinary: dict[tuple[int, float, bool], Solver] = {}
         timesteps = model.timestep(grid[:-1]) if labels is None else labels
         timesteps = timesteps.round().long() if config.integer_timesteps else timesteps.float()
         self._cursor.load(timesteps)
@@ -227,13 +240,16 @@ class OptimalScheduler(Stored, SchedulerMixin):
     def _advance(self, index: int, x: Tensor, alpha: float, generator: Any) -> Tensor:
         if self._solver:
             return self._solver.advance(index, x, self._estimates)
-        start = self._cursor.start
-        if (start, alpha) not in self._tables:
+        start, config = self._cursor.start, self.config
+        corrected = self.corrects_pixels and start == 0 and x.ndim == 4
+        if (solver := self._ordinary.get((start, alpha, corrected))) is None:
             positive("eta", alpha, or_zero=True)
-            pixels = self._bounds is not None
-            self._tables[start, alpha] = build_table(self.config.solver, self.grid[start:], self.levels, alpha, pixels)
-        row = self._tables[start, alpha][index - start]
-        return apply_row(row, x, self._estimates, _noise(x, generator) if row.noise else None)
+            rows = build_table(config.solver, self.grid[start:], self.levels, alpha, is_pixel_model(config))
+            epsilon = config.prediction_type == "epsilon"
+            solver = CorrectedSolver(rows, self.grid, self.levels, epsilon) if corrected else Solver(rows)
+            self._ordinary[start, alpha, corrected] = solver
+        noise = _noise(x, generator) if solver.rows[index - start].noise else None
+        return solver.advance(index - start, x, self._estimates, noise)
 
     def add_noise(self, original_samples: Tensor, noise: Tensor, timesteps: Tensor | float) -> Tensor:
         """The forward process at any timesteps: one for the batch, or one for each image."""

@@ -4,10 +4,16 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from diffusers import DDPMScheduler
+from PIL import Image
 
 from schedsampler import OptimalScheduler
+from schedsampler.sampling.exact import exact_pipeline
+from schedsampler.sampling.runs import sample
+from schedsampler.sampling.samplers import parse_sampler
 from tests.conftest import ROOT
 from tests.helpers import loop, ready
 
@@ -43,3 +49,25 @@ def test_run_resumes(cli):
     cli("sample", "exact", "-k", 4, "-n", 2, "-o", "run")
     assert Path("run/000000.png").read_bytes() == (STORED / "run/000000.png").read_bytes()
     assert Path("run/000001.png").exists()
+
+
+@pytest.mark.parametrize("version", ["1", "2"])
+def test_pixel_config_gives_the_samples_that_it_gave(version):
+    folder = STORED.with_name(version) / "pixel-config"
+    OptimalScheduler.from_pretrained(folder).save_pretrained("again")
+    network = exact_pipeline(DDPMScheduler(), sample_size=8).unet
+    x = torch.arange(192.0).square().sin().view(1, 3, 8, 8)
+    for source in (folder, "again"):
+        found = loop(ready(OptimalScheduler.from_pretrained(source), 8), x, lambda x, t: network(x, t).sample)
+        expected = json.loads((folder / "samples.json").read_text())
+        assert found[0, :, 2, ::3].flatten().tolist() == pytest.approx(expected, abs=1e-3)
+
+
+def test_pixel_run_resumes_without_the_corrections_and_never_mixes_with_them():
+    pipe, folder = exact_pipeline(DDPMScheduler(), sample_size=8), shutil.copytree(STORED / "pixel-run", Path("run"))
+    with pytest.raises(FileExistsError, match="other pixel_corrections"):
+        sample(pipe, parse_sampler("optimal", pipe), 4, 2, folder)
+    (folder / "000000.png").unlink()
+    paths, _ = sample(pipe, parse_sampler("optimal:pixel_corrections=False", pipe), 4, 2, folder)
+    again, stored = (np.asarray(Image.open(path), int) for path in (paths[0], STORED / "pixel-run/000000.png"))
+    assert abs(again - stored).max() <= 1

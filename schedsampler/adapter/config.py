@@ -5,12 +5,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from schedsampler.checks import one_of, positive, whole_number
+from schedsampler.schedules import Schedule
 from schedsampler.solvers.levels import PURE_NOISE, DiffusionLevels, FlowLevels, Levels, alphas_cumprod_of, betas_of
 from schedsampler.solvers.step import PREDICTIONS, Bounds
 
 FORMAT_KEY = "_schedsampler_format"
-FORMAT = 1
+FORMAT = 2
 FLOW = "flow_prediction"
+CORRECTIONS = "pixel_corrections"
 
 
 def resolve(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -21,6 +23,8 @@ def resolve(config: Mapping[str, Any]) -> dict[str, Any]:
     resolved = dict(config)
     if whole_number(FORMAT_KEY, resolved.get(FORMAT_KEY, FORMAT)) > FORMAT:
         raise ValueError(f"This scheduler config has format {resolved[FORMAT_KEY]}; upgrade schedsampler to read it.")
+    if resolved.get(FORMAT_KEY) == 1:
+        resolved.setdefault(CORRECTIONS, False)
     source = str(resolved.get("_class_name", ""))
     has_betas = "beta_start" in resolved or "beta_schedule" in resolved or resolved.get("trained_betas") is not None
     other_family = {"sigma_max", "scaler", "mask_token_id", "trained_betas"} & resolved.keys() and not has_betas
@@ -87,3 +91,11 @@ def bounds_of(config: Mapping[str, Any]) -> Bounds | None:
 def is_pixel_model(config: Mapping[str, Any]) -> bool:
     """Only pixels have a range to be held to."""
     return bounds_of(config) is not None
+
+
+def wants_pixel_corrections(config: Mapping[str, Any]) -> bool:
+    """Whoever names a horizon, a model's own spacing, DDIM or the paper's scheme gets just that."""
+    left_to_us = config["horizon"] is None and not Schedule(config["schedule"], config["schedule_options"]).needs_levels
+    bounds = bounds_of(config)
+    images = bounds is not None and bounds.limit == 1  # a few latent models clip too, to a wider range
+    return config[CORRECTIONS] and images and left_to_us and config["solver"] in ("second", "third")

@@ -13,14 +13,14 @@ from diffusers.schedulers.scheduling_utils import SCHEDULER_CONFIG_NAME
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError
 
-from schedsampler.adapter.config import FORMAT, FORMAT_KEY, resolve
+from schedsampler.adapter.config import CORRECTIONS, FORMAT, FORMAT_KEY, resolve
 from schedsampler.calibration.store import FILE, Calibration
 from schedsampler.checks import one_of
 from schedsampler.files import read_object, replacing, write_bytes
 
 CALIBRATED_KEY = "_calibrated"
 _HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "revision", "token")
-_SAMPLER_OPTIONS = ("schedule", "schedule_options", "horizon", "solver", "stochasticity")
+_SAMPLER_OPTIONS = ("schedule", "schedule_options", "horizon", "solver", "stochasticity", CORRECTIONS)
 
 
 class Stored(ConfigMixin):

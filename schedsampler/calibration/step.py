@@ -16,7 +16,7 @@ from torch import Tensor
 from schedsampler.calibration.bands import BANDS, Bands, as_planes, from_planes
 from schedsampler.calibration.gates import Gates
 from schedsampler.solvers.levels import PURE_NOISE, Levels
-from schedsampler.solvers.step import apply_row
+from schedsampler.solvers.step import Solver
 from schedsampler.solvers.tables import build_table
 
 CORNER = 6
@@ -58,7 +58,7 @@ class CalibratedSolver:
     def __init__(self, table: Table, colours: Tensor, gates: Gates, model: Levels, like: Tensor) -> None:
         self.table, self.device, self.dtype = table, like.device, like.dtype
         self.bands = Bands(colours.to(like), *as_planes(like).shape[-2:])
-        self._first_order = build_table("first", table.grid, model)
+        self._first_order = Solver(build_table("first", table.grid, model))
         self.scales = list(zip(*(scale.tolist() for scale in model.scales(table.grid)), strict=True))
         self.weights, self.offsets = table.weights.to(like), table.offsets.to(like)
         self._gates, self._gated = gates, table.weights[:, GATED].flatten(1).any(1).tolist()
@@ -72,7 +72,7 @@ class CalibratedSolver:
         planes = self.bands.decorrelated(as_planes(terms.flatten(0, 1)).unflatten(0, terms.shape[:2]))
         if gated:
             planes[GATED] = self._gates(planes[NOISE], planes[1], planes[0], b / max(a, 1 / PURE_NOISE))
-        return apply_row(self._first_order[index], x, estimates), self.bands.cosines(planes)
+        return self._first_order.advance(index, x, estimates), self.bands.cosines(planes)
 
     def combine(self, index: int, first_order: Tensor, modes: Tensor) -> Tensor:
         correction = (self.bands.spread(self.weights[index]) * modes).sum(0)

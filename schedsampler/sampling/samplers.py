@@ -14,7 +14,7 @@ from typing import Any
 import diffusers
 
 from schedsampler import registry
-from schedsampler.adapter.config import FLOW, resolve, signature_of
+from schedsampler.adapter.config import CORRECTIONS, FLOW, resolve, signature_of
 from schedsampler.checks import one_of, suspecting
 from schedsampler.files import digest
 from schedsampler.sampling.loading import needs_integer_timesteps
@@ -47,15 +47,16 @@ class Sampler:
     content: str = ""
     options: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
-    def timesteps(self, steps: int) -> list[float]:
-        """One for each network call; Heun's method, for one, has two a step.
-
-        They count calls and identify runs, so a dynamic shift is always taken as e. `with_own_grid` gives a run's own.
-        """
+    def ready(self, steps: int) -> Any:
+        """A scheduler to count calls and identify runs by, so a dynamic shift is always taken as e."""
         with suspecting(f"The sampler {self.name!r}", self.options):
             scheduler = self.build()
             scheduler.set_timesteps(steps, **({"mu": 1.0} if scheduler.config.get("use_dynamic_shifting") else {}))
-        return [round(t, 2) for t in scheduler.timesteps.tolist()]
+        return scheduler
+
+    def timesteps(self, steps: int) -> list[float]:
+        """One for each network call; Heun's method, for one, has two a step. `with_own_grid` gives a run's own."""
+        return [round(t, 2) for t in self.ready(steps).timesteps.tolist()]
 
 
 def default_sampler(pipe: Any) -> Sampler:
@@ -102,7 +103,7 @@ def saved_sampler(folder: Path, name: str, pipe: Any) -> Sampler:
 
 
 def scheduler_sampler(name: str, scheduler: OptimalScheduler, python: str) -> Sampler:
-    options = [repr(scheduler.config[key]) for key in OptimalScheduler.defaults()]
+    options = [repr(scheduler.config[key]) for key in OptimalScheduler.defaults() if key != CORRECTIONS]
     content = digest(options, scheduler.calibration.checksum() if scheduler.calibration else None)
     return Sampler(name, lambda: copy.deepcopy(scheduler), python, content=content[:16])
 

@@ -46,9 +46,14 @@ def denoise(weights: tuple[float, float], sample: Tensor, output: Tensor, bounds
     return bounds.impose_(estimate) if bounds else estimate
 
 
-def apply_row(row: Row, sample: Tensor, estimates: Sequence[Tensor], noise: Tensor | None = None) -> Tensor:
-    """The next sample. `estimates` has the newest first. Only a row with a weight on `noise` needs any."""
-    result = sample * row.sample
-    for weight, estimate in zip(row.estimates, estimates, strict=False):
-        result.add_(estimate, alpha=weight)
-    return result if noise is None else result.add_(noise, alpha=row.noise)
+class Solver:
+    def __init__(self, rows: Sequence[Row]) -> None:
+        self.rows = rows
+
+    def advance(self, index: int, x: Tensor, estimates: Sequence[Tensor], noise: Tensor | None = None) -> Tensor:
+        """The next sample. `estimates` has the newest first. Only a row with a weight on `noise` needs any."""
+        row = self.rows[index]
+        result = x * row.sample
+        for weight, estimate in zip(row.estimates, estimates, strict=False):
+            result.add_(estimate, alpha=weight)
+        return result if noise is None else result.add_(noise, alpha=row.noise)

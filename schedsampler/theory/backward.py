@@ -12,7 +12,7 @@ from schedsampler.checks import one_of, positive, whole_number
 from schedsampler.schedules import Schedule, g_of
 from schedsampler.solvers.grid import build_grid
 from schedsampler.solvers.levels import DiffusionLevels
-from schedsampler.solvers.step import apply_row
+from schedsampler.solvers.step import Solver
 from schedsampler.solvers.tables import HISTORY, SOLVERS, build_table
 from schedsampler.theory.models import Denoiser
 
@@ -38,14 +38,14 @@ class Backward:
         grid = build_grid(Schedule(schedule, schedule_options), levels, whole_number("steps", steps), horizon, literal)
         self.g = g_of(grid)
         self.scales = list(zip(*(scale.tolist() for scale in levels.scales(grid)), strict=True))
-        self.rows = build_table(solver, grid, levels, positive("alpha", alpha, or_zero=True))
+        self.solver = Solver(build_table(solver, grid, levels, positive("alpha", alpha, or_zero=True)))
 
     def run(self, denoise: Denoiser, start: Tensor, noise: Callable[[int], Tensor]) -> Tensor:
         """The last sample, given the first and each step's noise."""
         y, estimates = start, deque[Tensor](maxlen=HISTORY)
-        for index, row in enumerate(self.rows):
+        for index, row in enumerate(self.solver.rows):
             estimates.appendleft(denoise(y, *self.scales[index]))
-            y = apply_row(row, y, estimates, noise(index) if row.noise else None)
+            y = self.solver.advance(index, y, estimates, noise(index) if row.noise else None)
         return y
 
     def sample(self, denoise: Denoiser, count: int, dimension: int, generator: torch.Generator) -> Tensor:
@@ -65,7 +65,7 @@ class Backward:
         """
         v, m = 2 * positive("variance", variance, or_zero=True), math.sqrt(2) * mean
         # Every sample is affine in the noises, so run on its coefficients: the constant, the start, then each step's.
-        size = len(self.rows) + 2
+        size = len(self.solver.rows) + 2
 
         def unit(index: int) -> Tensor:
             return torch.zeros(size, dtype=torch.float64).index_fill_(0, torch.tensor(index), 1.0)

@@ -99,7 +99,7 @@ def test_config_as_an_old_repository_or_an_editor_saves_it():
         (d.CMStochasticIterativeScheduler().config, "consistency"),
         (d.EulerDiscreteScheduler(timestep_type="continuous").config, "continuous"),
         (d.FlowMatchEulerDiscreteScheduler(invert_sigmas=True).config, "invert_sigmas"),
-        ({"_schedsampler_format": 2}, "upgrade schedsampler"),
+        ({"_schedsampler_format": 3}, "upgrade schedsampler"),
     ],
 )
 def test_models_out_of_reach_are_refused(config, message):
