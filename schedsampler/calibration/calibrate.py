@@ -14,7 +14,7 @@ from schedsampler.calibration import realism
 from schedsampler.calibration.driving import Driver, Tap
 from schedsampler.calibration.fit import fit_table
 from schedsampler.calibration.knobs import turned
-from schedsampler.calibration.path import choose_path
+from schedsampler.calibration.path import Paths
 from schedsampler.calibration.reference import Converged, Reference
 from schedsampler.calibration.step import Table
 from schedsampler.calibration.store import Calibration, Check
@@ -52,7 +52,7 @@ def calibrate(
         reference: Real images, in any form that `evaluate` takes. With them the aim is to come close to those images;
             without them, to the model's own converged run.
         functionals: What closeness to `reference` is measured in.
-        images: How many images to fit on. By default as many as 1,000 network calls allow, or 256 with `reference`.
+        images: How many images to fit on. By default as many as 1,000 network calls allow, or 192 with `reference`.
         batch_size: Images at a time. By default up to 32, halved until they fit on the device.
         seed: Selects another set of fitting seeds.
         progress: Show a progress bar, and the result of the self-check.
@@ -73,7 +73,7 @@ def calibrate(
     if reference is None:
         scheduler.calibration = job.towards_converged(images)
     else:
-        scheduler.calibration = job.towards_real(realism.Judge(driver, reference, functionals), images or 256)
+        scheduler.calibration = job.towards_real(realism.Judge(driver, reference, functionals), images or 192)
     if job.show:
         for count, check in scheduler.calibration.checks.items():
             print(f"{count} steps: {check}.", file=sys.stderr)
@@ -102,9 +102,9 @@ class _Job:
         driver, tables = self.driver, []
         reference = Reference(driver, self._converged(horizon), self.calls, images, self.limit)
         self.calibration = Calibration(signature_of(self.config), driver.shape, reference.colours)
-        for steps in self.counts:
-            path, told = choose_path(reference, steps)
-            tables.append(table := Table.blank(reference.grid[path], told, driver.shape))
+        paths = Paths(reference)
+        for path in map(paths.cheapest, self.counts):
+            tables.append(table := Table.blank(reference.grid[path], paths.told(path), driver.shape))
             fit_table(driver, self._tap(table), table, reference, path)
         return tables
 

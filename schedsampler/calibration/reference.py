@@ -35,7 +35,7 @@ class Reference:
     """`grid` holds the n levels that a short run may call at, then 0.
 
     `gram` holds mean products of the n samples, the n estimates and the final image. It has a matrix for each channel
-    and band that is not empty, and `sizes` has the number of modes in each.
+    and band that is not empty.
     """
 
     def __init__(self, driver: Driver, tap: Tap, calls: int, images: int, limit: float) -> None:
@@ -56,7 +56,6 @@ class Reference:
         blend = torch.block_diag(self._blend[:-1, :-1], self._blend)
         sizes = torch.bincount(bands.index.flatten(), minlength=gram.shape[1]).repeat(len(gram))
         self.gram = blend @ driver.team.total(gram).flatten(0, 1)[sizes > 0] @ blend.T / (images * finals[0].numel())
-        self.sizes = sizes[sizes > 0]
 
     def sample(self, image: int, level: int) -> Tensor:
         """The modes of one of this process's images. The last level is the final image."""
