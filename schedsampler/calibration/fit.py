@@ -13,7 +13,7 @@ from schedsampler.adapter.config import is_pixel_model
 from schedsampler.calibration.bands import Bands, as_planes, thinned
 from schedsampler.calibration.driving import Driver, Stop, Tap
 from schedsampler.calibration.reference import Reference
-from schedsampler.calibration.regression import cross_validated, power, residual
+from schedsampler.calibration.regression import cross_validated, power, residual, shrunk_mean
 from schedsampler.calibration.step import CORNER, GATED, NOISE, CalibratedSolver, Table
 from schedsampler.solvers.tables import HISTORY
 
@@ -69,14 +69,15 @@ def fit_row(
 
     Centring the lowest frequencies on their means over images is the same as fitting an offset to each of them.
     """
-    means = gather(data[..., :CORNER, :CORNER].mean(3).transpose(0, 1)).mean(0) * with_offset
-    data[..., :CORNER, :CORNER] -= means[:, None, :, None]
+    corners = gather(data[..., :CORNER, :CORNER].mean(3).transpose(0, 1)) * with_offset
+    data[..., :CORNER, :CORNER] -= corners.mean(0)[:, None, :, None]
     grams = gather(bands.gram(data))
     subsets = torch.ones(3, len(data) - 1, dtype=torch.bool)  # all the terms, those without gates, and the recent ones
     subsets[1:, GATED] = subsets[2, HISTORY:NOISE] = False
     weights = cross_validated(grams, subsets if last else subsets[1:])
     weights = (_at_full_power(grams, _with_texture(grams.sum(0), weights)) if last else weights).movedim(-1, 0).float()
-    return weights, means[-1] - (weights[..., bands.index[:CORNER, :CORNER]] * means[:-1]).sum(0)
+    band = bands.index[:CORNER, :CORNER]
+    return weights, shrunk_mean(corners[:, -1] - (weights[..., band] * corners[:, :-1]).sum(1), band)
 
 
 def _with_texture(gram: Tensor, weights: Tensor) -> Tensor:

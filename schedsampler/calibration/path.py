@@ -17,8 +17,8 @@ _STILL_NOISE = 0.035
 _FIRST_STEP = 0.2
 """The share of the first step's error that counts. The next call corrects more of it than of a later one."""
 
-_CANDOUR = 4.0
-"""This over K, at most 1/2, is the share of unpredicted detail that is made up for by telling of less noise."""
+_CANDOUR = 6.0
+"""This over K, at most 3/4, is the share of unpredicted detail that is made up for by telling of less noise."""
 
 
 class Paths:
@@ -79,5 +79,5 @@ class Paths:
         sigmas, before = self.grid[path[:-1]], [path[0], *path]
         missing = torch.cat([torch.zeros(1), self._unpredicted[before[:-3], path[:-2], path[1:-1]]])
         share = (missing.sqrt() / self.model.scales(sigmas)[1]).clamp(max=0.1)
-        lowered = sigmas * torch.exp(-min(_CANDOUR / len(sigmas), 0.5) * share)
-        return lowered.maximum(sigmas.clamp(max=self.model.sigmas[0]))
+        nudge = (min(_CANDOUR / len(sigmas), 0.75) * share - 0.01).clamp(min=0)  # less than 1% only does harm
+        return (sigmas * torch.exp(-nudge)).maximum(sigmas.clamp(max=self.model.sigmas[0]))

@@ -4,7 +4,7 @@ from itertools import product
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import one_hot, pad
 
 _RIDGES = (1e-6, 1e-4, 1e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0, 3.0, 100.0)
 
@@ -33,8 +33,15 @@ def cross_validated(grams: Tensor, subsets: Tensor) -> Tensor:
     """
     # One image that falls towards another mode than its reference would otherwise decide the fit.
     errors = residual(grams, solve(grams.sum(0), 1e-2, subsets.any(0)))
-    grams = grams / ((errors / errors.mean(0)).mean((1, 2)) + 0.3)[:, None, None, None, None]
+    grams = grams / ((errors / errors.mean(0)).mean((1, 2)) + 1)[:, None, None, None, None]
     total, choices = grams.sum(0), list(product(_RIDGES, subsets))
     left_out = torch.stack([residual(grams, solve(total - grams, *choice)).sum(0) for choice in choices])
-    belief = (-len(grams) / 2 * left_out.log()).softmax(0)
+    belief = (-len(grams) * left_out.log()).softmax(0)
     return (belief[..., None] * torch.stack([solve(total, *choice) for choice in choices])).sum(0)
+
+
+def shrunk_mean(rows: Tensor, groups: Tensor) -> Tensor:
+    """The mean of the rows, less the share of it that chance explains in each of the `groups` of the last two axes."""
+    mean, members = rows.mean(0), one_hot(groups.flatten().cpu()).to(rows)
+    chance, seen = (part.flatten(-2) @ members for part in (rows.var(0) / len(rows), mean.square()))
+    return mean * (1 - chance / seen.clamp(min=1e-30)).clamp(min=0)[..., groups]

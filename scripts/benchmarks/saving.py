@@ -26,8 +26,8 @@ PLAIN, HEADLINE, DEFAULT = (4, 5, 6, 8, 10), (5, 10), (5, 10, 20, 50)
 UNSEEN = {"resnet50": "dinov2:microsoft/resnet-50"}
 
 
-def calibrated(pipe, out, name, counts, team, **options):
-    started, folder = time.perf_counter(), out / name
+def calibrated(pipe, folder, name, counts, team, **options):
+    started = time.perf_counter()
     fresh = not (folder / "scheduler_config.json").exists()
     sampler = calibrated_sampler(pipe, counts, Request(), team, folder, name=name, **options)
     if fresh and team.leads:
@@ -39,10 +39,10 @@ def contenders(pipe, out, team):
     """Samplers with their numbers of calls: the best stock ones, the calibrated ones, and the default."""
     fitting = out / "fitting.npy"
     theirs = [(sampler, calls) for calls, best in stock.screen(pipe, out, fitting, team).items() for sampler in best]
-    plain = calibrated(pipe, out, "calibrated", PLAIN, team)
-    thorough = calibrated(pipe, out, "128 images", HEADLINE, team, images=128)
-    with_data = calibrated(pipe, out, "with data", HEADLINE, team, reference=fitting)
-    ours = [(plain, calls) for calls in PLAIN] + list(product((thorough, with_data), HEADLINE))
+    # One count at a time, since the budget of 1,000 calls is for one.
+    ours = [(calibrated(pipe, out / f"plain-{calls}", "calibrated", [calls], team), calls) for calls in PLAIN]
+    for name, options in {"128 images": {"images": 128}, "with data": {"reference": fitting}}.items():
+        ours += product([calibrated(pipe, out / name, name, HEADLINE, team, **options)], HEADLINE)
     return theirs, ours, [(parse_sampler("optimal", pipe), calls) for calls in DEFAULT]
 
 

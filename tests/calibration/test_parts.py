@@ -6,7 +6,7 @@ import torch
 from schedsampler.calibration.bands import Bands, as_planes, from_planes
 from schedsampler.calibration.fit import fit_row
 from schedsampler.calibration.gates import by_window
-from schedsampler.calibration.regression import cross_validated
+from schedsampler.calibration.regression import cross_validated, shrunk_mean
 from tests.helpers import randn
 
 
@@ -68,3 +68,11 @@ def test_only_the_last_step_makes_up_for_detail_that_it_cannot_predict(last, wei
     data[0], data[-1] = randn(400, 1, 1, 32, 32), 0.3 * randn(400, 1, 1, 32, 32, seed=1)
     weights, _ = fit_row(Bands(torch.eye(1), 32, 32), data, lambda rows: rows, False, last)
     assert weights[0, 0, 5:].tolist() == pytest.approx([weight] * 7, abs=0.008)
+
+
+def test_an_offset_keeps_only_what_chance_cannot_explain():
+    """Of two groups, one has a true mean of 0 and the other one of 2. The plain mean's variance is 1/25."""
+    groups = torch.arange(36).view(6, 6) // 18
+    found = shrunk_mean(2 * groups + randn(25, 400, 6, 6), groups)
+    assert found[:, :3].square().mean() < 0.1 / 25
+    assert (found[:, 3:] - 2).square().mean() == pytest.approx(1 / 25, rel=0.1)
