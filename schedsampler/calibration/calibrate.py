@@ -84,7 +84,7 @@ class _Job:
     def __init__(self, driver: Driver, config: Mapping[str, Any], counts: Sequence[int], show: bool) -> None:
         self.driver, self.config, self.counts, self.show = driver, config, counts, show
         self.limit = bounds.limit if (bounds := bounds_of(config)) else math.inf
-        self.calls = max(26, 3 * max(counts))
+        self.calls = max(30, 3 * max(counts))
         self.affordable = max(min(32, FIT_CALLS // (self.calls + max(counts))), driver.team.size)
         self.calibration: Calibration
 

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from schedsampler.calibration.step import GATED, NOISE, Table
 from schedsampler.solvers.levels import Levels
+from schedsampler.solvers.tables import build_table
 
-KNOBS = 10
+KNOBS = 11
 
 _COARSE, _MIDDLE, _FINE = slice(4), slice(4, 8), slice(8, None)
 
@@ -17,13 +18,13 @@ _COARSE, _MIDDLE, _FINE = slice(4), slice(4, 8), slice(8, None)
 def turned(table: Table, knobs: Tensor, model: Levels) -> Table:
     """A knob's unit is a just visible change, whatever the number of steps.
 
-    On the way down they scale the noise that is kept, extrapolate D, and add contrast. The rest change the last step.
+    On the way down they change the level that the first calls are told, scale the noise that is kept, extrapolate D,
+    and add contrast. The rest change the last step.
     """
-    coarse, middle, fine, momentum, fine_momentum, contrast, grain, lean, *gains = knobs.tolist()
+    told, coarse, middle, fine, momentum, fine_momentum, contrast, grain, lean, *gains = knobs.tolist()
     steps, weights = len(table.told), table.weights.clone()
-    a, b = (scale[:, None, None] for scale in model.scales(table.grid))
-    kept = b[1:] / b[:-1]  # the first-order step's weights on r and on D
-    pull = a[1:] - kept * a[:-1]
+    rows = build_table("first", table.grid, model)
+    kept, pull = torch.tensor([(row.sample, row.estimates[0]) for row in rows]).T[..., None, None]
     u = torch.linspace(0, 1, steps, dtype=torch.float64)[:, None, None]
 
     weights[0, NOISE, :, _COARSE] += 0.05 * coarse * kept[0]
@@ -39,4 +40,6 @@ def turned(table: Table, knobs: Tensor, model: Levels) -> Table:
     for bands, gain in zip((_MIDDLE, _FINE), gains, strict=True):
         weights[-1, ..., bands] *= math.exp(0.1 * gain)
         weights[-1, 0, :, bands] += math.expm1(0.1 * gain)
-    return replace(table, weights=weights)
+    headroom = float((model.sigmas[-1] / table.told[0]).log().nan_to_num(math.inf))
+    shift = min(0.08 * told, headroom) * (1 - u.flatten()) ** 2
+    return replace(table, weights=weights, told=table.told * shift.exp())

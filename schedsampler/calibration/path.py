@@ -11,10 +11,10 @@ from schedsampler.calibration.reference import Reference
 _PRUDENCE = 0.001
 """The weight of a step's error without any fit. It keeps calls where the few fitting images happened to need none."""
 
-_STILL_NOISE = 0.035
+_STILL_NOISE = 0.037
 """A level can be the first of K if the reference is within this times K^(-2/3) of the initial noise there."""
 
-_FIRST_STEP = 0.2
+_FIRST_STEP = 0.3
 """The share of the first step's error that counts. The next call corrects more of it than of a later one."""
 
 _CANDOUR = 6.0

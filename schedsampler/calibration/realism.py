@@ -17,13 +17,16 @@ from schedsampler.evaluation.arrays import Reading
 from schedsampler.evaluation.features import Extractor, common_shape
 from schedsampler.evaluation.functionals import Spec, resolve
 from schedsampler.evaluation.sources import open_source
+from schedsampler.evaluation.statistics import distance
 from schedsampler.processes import Team
 from schedsampler.sampling.generate import pixels_of
 from schedsampler.solvers.levels import Levels
 
-FUNCTIONALS = ("torchvision:resnet18@timm/resnet18.a1_in1k", "spectrum")
+FUNCTIONALS = ("dinov2:facebook/dinov2-with-registers-small", "spectrum")
+"""Not the DINOv2 of `compare`, which is left to score the result."""
+
 MIN_REAL = 16
-ROUNDS = 2
+ROUNDS = 3
 HORIZON_CALLS = 10
 
 _PROBES = 32
@@ -34,7 +37,7 @@ _CLEARLY = 0.5
 """Another horizon has to bring the squared error down to this share, since the knobs make up for smaller faults."""
 
 _RIDGE = 5e-5
-_FURTHEST = 3.0
+_FURTHEST = 4.0
 
 
 class Judge:
@@ -70,9 +73,9 @@ class Judge:
         return self.fitting.mean(0)
 
     def error(self, tap: Tap, steps: int, images: range) -> float:
-        """The squared distance to the fitting images, less the part that is due to having few samples."""
+        """The squared distance to the fitting images."""
         rows = self.features(tap, steps, images)
-        return max(float((rows.mean(0) - self.target()).square().sum() - rows.var(0).sum() / len(rows)), 0)
+        return distance(rows, self.fitting).error ** 2
 
     def _joined(self, features: dict[str, Tensor]) -> Tensor:
         return torch.cat([features[name] / unit.clamp(min=1e-12) for name, unit in self._units.items()], 1).double()
@@ -96,7 +99,8 @@ def best_horizon(error: Callable[[float], float], model: Levels) -> float | None
 def best_knobs(features: Callable[[Tensor, range], Tensor], target: Callable[[], Tensor], images: int) -> Tensor:
     """`features` are those of some fitting images under a setting of the knobs, and their mean is to reach `target`.
 
-    Each round has `images` new seeds, and measures the slopes anew. The rounds so far are averaged.
+    Each round has `images` new seeds, and measures the slopes anew. The rounds so far are averaged, with more weight
+    on the later ones, which lie closer to the answer.
     """
     knobs, axes = torch.zeros(KNOBS, dtype=torch.float64), torch.eye(KNOBS, dtype=torch.float64)
     seen, slopes = [], []
@@ -106,8 +110,9 @@ def best_knobs(features: Callable[[Tensor, range], Tensor], target: Callable[[],
         nudged = torch.stack([features(knobs + side * axis, seeds[:probes]).mean(0) for axis in axes])
         slopes.append(side * (nudged - rows[:probes].mean(0)))
         seen.append((knobs, rows.mean(0) - target()))
-        slope = torch.stack(slopes).mean(0)
-        gap = torch.stack([gap - setting @ slope for setting, gap in seen]).mean(0)
+        shares = torch.arange(1, turn + 2, dtype=torch.float64) / ((turn + 1) * (turn + 2) / 2)
+        slope = torch.stack(slopes, -1) @ shares
+        gap = shares @ torch.stack([gap - setting @ slope for setting, gap in seen])
         knobs = -torch.linalg.solve(slope @ slope.T + _RIDGE * axes, slope @ gap).clamp(-_FURTHEST, _FURTHEST)
     return knobs
 

@@ -71,18 +71,17 @@ def test_default_stays_within_its_budget_in_one_batch(steps):
     pipe = latent_pipeline()
     calls = count_calls(pipe)
     check = calibrate(pipe, steps=steps, progress=False).calibration.checks[steps]
-    reference = {5: 26, 10: 30}[steps]
-    checking = check.images * (reference + 2 * steps)
+    checking = check.images * (30 + 2 * steps)
     assert checking <= 500
     assert sum(calls) - checking <= 1000
-    assert len(calls) == 2 * reference + 3 * steps
+    assert len(calls) == 2 * 30 + 3 * steps
 
 
 def test_one_reference_serves_every_count():
     pipe = latent_pipeline()
     calls = count_calls(pipe)
     calibrate(pipe, steps=[3, 4, 5], progress=False)
-    assert len(calls) == 2 * 26 + 3 * 12
+    assert len(calls) == 2 * 30 + 3 * 12
 
 
 def test_one_image_at_a_time_gives_the_same_scheduler():
@@ -131,7 +130,7 @@ def test_interruption_leaves_the_pipeline_as_it_was():
     scheduler, before, calls = pipe.scheduler, (dict(pipe.config), set(vars(pipe))), count_calls(pipe)
 
     def interrupt(*_):
-        if len(calls) == 54:
+        if len(calls) == 62:
             raise KeyboardInterrupt
 
     pipe.unet.register_forward_pre_hook(interrupt)
