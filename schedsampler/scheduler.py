@@ -98,6 +98,8 @@ class OptimalScheduler(Stored, SchedulerMixin):
     ) -> None:
         one_of("solver", solver, SOLVERS)
         positive("stochasticity", stochasticity, or_zero=True)
+        if not isinstance(pixel_corrections, bool):
+            raise ValueError(f"pixel_corrections must be True or False, not {pixel_corrections!r}.")
         if horizon is not None:
             positive("horizon", horizon)
         Schedule(schedule, schedule_options)
@@ -185,8 +187,7 @@ class OptimalScheduler(Stored, SchedulerMixin):
         """Put a grid in place. `labels` replaces the timesteps that its levels would have."""
         config = self.config  # read anew: some pipelines rewrite it
         self.levels, self.grid, self._labels, self._bounds = model, grid, labels, bounds_of(config)
-        a, b = model.scales(grid)
-        self._scales = list(zip(a.tolist(), b.tolist(), strict=True))
+        self._scales, b = model.pairs(grid), model.scales(grid)[1]
         self._reading = PREDICTIONS[config.prediction_type]
         self._ordinary: dict[tuple[int, float, bool], Solver] = {}
         timesteps = model.timestep(grid[:-1]) if labels is None else labels
@@ -254,6 +255,7 @@ class OptimalScheduler(Stored, SchedulerMixin):
     def add_noise(self, original_samples: Tensor, noise: Tensor, timesteps: Tensor | float) -> Tensor:
         """The forward process at any timesteps: one for the batch, or one for each image."""
         self._renoised = True
+        self.corrects_pixels &= self._cursor.index is not None  # a run from a noised image has its signal
         dtype = torch.promote_types(original_samples.dtype, torch.float32)
         t = torch.as_tensor(timesteps).flatten().to(dtype)
         if len(t) not in (1, len(original_samples)):

@@ -71,3 +71,11 @@ def test_pixel_run_resumes_without_the_corrections_and_never_mixes_with_them():
     paths, _ = sample(pipe, parse_sampler("optimal:pixel_corrections=False", pipe), 4, 2, folder)
     again, stored = (np.asarray(Image.open(path), int) for path in (paths[0], STORED / "pixel-run/000000.png"))
     assert abs(again - stored).max() <= 1
+
+
+@pytest.mark.parametrize("stock", [False, True])
+def test_a_samplers_name_means_the_same_on_a_pipeline_with_an_old_config(stock):
+    config = OptimalScheduler.load_config(STORED / "pixel-config")
+    pipe = exact_pipeline((DDPMScheduler if stock else OptimalScheduler).from_config(config), sample_size=8)
+    assert parse_sampler("optimal", pipe).corrects_pixels(4)
+    assert not parse_sampler("optimal:pixel_corrections=False", pipe).corrects_pixels(4)

@@ -95,7 +95,7 @@ class _Job:
         return tap
 
     def _converged(self, horizon: float | None = None) -> Tap:
-        return Converged.from_config(self.config, clip_sample=False, horizon=horizon)
+        return Converged.from_config(self.config, clip_sample=False, pixel_corrections=False, horizon=horizon)
 
     def _tables(self, images: int, horizon: float | None = None) -> list[Table]:
         """One for each step count, fitted to the converged run from this horizon."""
@@ -137,21 +137,18 @@ class _Job:
 
     def towards_real(self, judge: realism.Judge, images: int) -> Calibration:
         driver, counts, model = self.driver, self.counts, levels_of(self.config)
-        images = max(images, driver.team.size)
-        few = range(max(images // 2, driver.team.size))
-        fresh = range(images * realism.ROUNDS, images * realism.ROUNDS + len(few))
-        total = 3 * realism.HORIZON_CALLS * len(few) + self.affordable * (self.calls + sum(counts))
-        with self._bar(total + sum(counts) * (realism.images_needed(images) + 2 * len(fresh))) as driver.advance:
+        seeds = realism.Seeds(images, driver.team.size)
+        with self._bar(seeds.calls(counts) + self.affordable * (self.calls + sum(counts))) as driver.advance:
             horizon = realism.best_horizon(
-                lambda horizon: judge.error(self._converged(horizon), realism.HORIZON_CALLS, few), model
+                lambda horizon: judge.error(self._converged(horizon), realism.HORIZON_CALLS, seeds.horizon), model
             )
             for steps, fitted in zip(counts, self._tables(self.affordable, horizon), strict=True):
 
                 def features(knobs: Tensor, some: range, fitted: Table = fitted) -> Tensor:
                     return judge.features(self._tap(turned(fitted, knobs, model)), len(fitted.told), some)
 
-                table = turned(fitted, realism.best_knobs(features, judge.target, images), model)
-                both = (judge.features(self._tap(t), steps, fresh) for t in (table, None))
+                table = turned(fitted, realism.best_knobs(features, judge.target, seeds.a_round), model)
+                both = (judge.features(self._tap(t), steps, seeds.fresh) for t in (table, None))
                 errors = (distance(rows, judge.held_out).error for rows in both)
-                self._conclude(table, "the distance to held-out real images", len(fresh), *errors)
+                self._conclude(table, "the distance to held-out real images", len(seeds.fresh), *errors)
         return self.calibration

@@ -40,6 +40,20 @@ _RIDGE = 5e-5
 _FURTHEST = 4.0
 
 
+class Seeds:
+    """Which images each stage makes. The self-check's are `fresh`: no round has seen them."""
+
+    def __init__(self, images: int, processes: int) -> None:
+        self.a_round = max(images, processes)
+        self.horizon = range(max(self.a_round // 2, processes))
+        self.fresh = range(self.a_round * ROUNDS, self.a_round * ROUNDS + len(self.horizon))
+
+    def calls(self, counts: Iterable[int]) -> int:
+        """The network calls that they take, if three horizons are tried."""
+        images = ROUNDS * (self.a_round + KNOBS * min(_PROBES, self.a_round)) + 2 * len(self.fresh)
+        return 3 * HORIZON_CALLS * len(self.horizon) + sum(counts) * images
+
+
 class Judge:
     """Scores pipeline output against real images. Three quarters of them are for fitting and the rest for checking."""
 
@@ -105,8 +119,8 @@ def best_knobs(features: Callable[[Tensor, range], Tensor], target: Callable[[],
     knobs, axes = torch.zeros(KNOBS, dtype=torch.float64), torch.eye(KNOBS, dtype=torch.float64)
     seen, slopes = [], []
     for turn in range(ROUNDS):
-        seeds, probes = range(turn * images, (turn + 1) * images), _probes(images)
-        rows, side = features(knobs, seeds), (-1) ** turn  # from both sides, so that curvature cancels
+        seeds, probes = range(turn * images, (turn + 1) * images), min(_PROBES, images)
+        rows, side = features(knobs, seeds), (-1) ** turn  # from both sides, so that most curvature cancels
         nudged = torch.stack([features(knobs + side * axis, seeds[:probes]).mean(0) for axis in axes])
         slopes.append(side * (nudged - rows[:probes].mean(0)))
         seen.append((knobs, rows.mean(0) - target()))
@@ -115,12 +129,3 @@ def best_knobs(features: Callable[[Tensor, range], Tensor], target: Callable[[],
         gap = shares @ torch.stack([gap - setting @ slope for setting, gap in seen])
         knobs = -torch.linalg.solve(slope @ slope.T + _RIDGE * axes, slope @ gap).clamp(-_FURTHEST, _FURTHEST)
     return knobs
-
-
-def _probes(images: int) -> int:
-    return min(_PROBES, images)
-
-
-def images_needed(images: int) -> int:
-    """How many images `best_knobs` has made in the end."""
-    return ROUNDS * (images + KNOBS * _probes(images))

@@ -59,7 +59,7 @@ class CalibratedSolver:
         self.table, self.device, self.dtype = table, like.device, like.dtype
         self.bands = Bands(colours.to(like), *as_planes(like).shape[-2:])
         self._first_order = Solver(build_table("first", table.grid, model))
-        self.scales = list(zip(*(scale.tolist() for scale in model.scales(table.grid)), strict=True))
+        self.scales = model.pairs(table.grid)
         self.weights, self.offsets = table.weights.to(like), table.offsets.to(like)
         self._gates, self._gated = gates, table.weights[:, GATED].flatten(1).any(1).tolist()
 

@@ -29,13 +29,13 @@ def sample(
     with importing():
         from schedsampler.processes import Team
         from schedsampler.sampling import runs
-        from schedsampler.sampling.folders import default_folder, describe, identify
+        from schedsampler.sampling.folders import default_folder, describe
         from schedsampler.sampling.samplers import default_sampler, parse_sampler
 
     team = Team(distributed=True)
     pipe, request = source.load(seed, team)
     chosen = parse_sampler(sampler, pipe) if sampler else default_sampler(pipe)
-    out = out or default_folder("sample", describe(pipe, request), identify(chosen, steps))
+    out = out or default_folder("sample", describe(pipe, request), chosen.identity(steps))
     paths, _ = runs.sample(pipe, chosen, steps, count, out, request, batch_size=batch_size, team=team)
     if team.leads:
         print(f"The images are in {out}. See {runs.write_contact_sheet(paths, out)}.")

@@ -23,7 +23,7 @@ def error_budget(study: Study, functional: str, calls: int) -> dict[str, Estimat
         study.run(parse_sampler(name, study.pipe), study.converged_calls)
         for name in (CONVERGED, f"{CONVERGED}:horizon={horizon:.6f}")
     )
-    default, corrected = study.run(optimal, calls), optimal.ready(calls).corrects_pixels
+    default, corrected = study.run(optimal, calls), optimal.corrects_pixels(calls)
     plain = study.run(parse_sampler(f"optimal:{CORRECTIONS}=False", study.pipe), calls) if corrected else default
     total = default.errors[functional + TO_DATA]
     noise = total.detectable

@@ -20,7 +20,7 @@ from schedsampler.evaluation.sources import Source, open_source
 from schedsampler.evaluation.statistics import Estimate, check_counts
 from schedsampler.files import digest, read_json, write_json
 from schedsampler.processes import Team
-from schedsampler.sampling.folders import claim, describe, identify
+from schedsampler.sampling.folders import claim, describe
 from schedsampler.sampling.request import Request
 from schedsampler.sampling.runs import sample
 from schedsampler.sampling.samplers import CONVERGED, Sampler, parse_sampler
@@ -74,7 +74,7 @@ class Study:
     def images(self, sampler: Sampler, steps: int) -> tuple[list[Path], float | None]:
         """The run's files, and the seconds that an image took when they were made."""
         label = re.sub(r"[^\w.+=-]+", "_", sampler.name)[-60:].lstrip(".")
-        folder = self.folder / f"{label}-{steps}-{digest(identify(sampler, steps))[:8]}"
+        folder = self.folder / f"{label}-{steps}-{digest(sampler.identity(steps))[:8]}"
         paths, seconds = sample(
             self.pipe,
             sampler,

@@ -1,7 +1,6 @@
 """A folder belongs to one run, and its `run.json` says what made it."""
 
 import json
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,6 @@ from filelock import FileLock
 from schedsampler.adapter.config import CORRECTIONS
 from schedsampler.files import digest, is_clutter, read_object, write_json
 from schedsampler.sampling.request import Request
-from schedsampler.sampling.samplers import Sampler
 
 FORMAT = 1
 
@@ -43,7 +41,7 @@ def claim(folder: Path, settings: Mapping[str, Any]) -> None:
 def describe(pipe: Any, request: Request) -> dict[str, Any]:
     """Everything besides the sampler that decides an image."""
     whole = pipe.scheduler.config
-    # Without the defaults, which gain keys from one release of diffusers to the next, or what `identify` covers.
+    # Without the defaults, which gain keys from one release of diffusers to the next, or what a sampler records.
     left_out = {*whole.get("_use_default_values", ()), CORRECTIONS}
     config = {key: value for key, value in whole.items() if not key.startswith("_") and key not in left_out}
     return {
@@ -53,16 +51,6 @@ def describe(pipe: Any, request: Request) -> dict[str, Any]:
         "prompts": list(request.prompts),
         "arguments": {key: repr(value) for key, value in request.arguments.items()},
     }
-
-
-def identify(sampler: Sampler, steps: int) -> dict[str, Any]:
-    """The timesteps count too, since a schedule's code can change while its name does not.
-
-    The pixel corrections count where they act, whatever the option says.
-    """
-    name = sampler.content or re.sub(f", {CORRECTIONS}=(True|False)", "", sampler.python)
-    corrected = {CORRECTIONS: True} if getattr(sampler.ready(steps), "corrects_pixels", False) else {}
-    return {"sampler": name, "steps": steps, "timesteps": sampler.timesteps(steps)} | corrected
 
 
 def _fingerprint(pipe: Any) -> str:

@@ -12,7 +12,7 @@ from schedsampler.checks import whole_number
 from schedsampler.files import replacing
 from schedsampler.processes import Team
 from schedsampler.progress import progress_bar
-from schedsampler.sampling.folders import claim, describe, identify
+from schedsampler.sampling.folders import claim, describe
 from schedsampler.sampling.generate import generate
 from schedsampler.sampling.request import Request
 from schedsampler.sampling.samplers import Sampler
@@ -38,7 +38,7 @@ def sample(
     whole_number("steps", steps)
     request.keywords(pipe, [whole_number("The number of images", count, 1, MAX_IMAGES) - 1])
     batch_size = whole_number("batch_size", default_batch_size(pipe) if batch_size is None else batch_size)
-    claim(folder, describe(pipe, request) | identify(sampler, steps))
+    claim(folder, describe(pipe, request) | sampler.identity(steps))
     paths = [folder / f"{index:06d}.png" for index in range(count)]
     missing = [index for index in team.share(range(count)) if not paths[index].exists()]
     scheduler = sampler.build()

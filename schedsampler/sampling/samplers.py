@@ -38,13 +38,13 @@ CONVERGED = "converged"
 
 @dataclass(frozen=True)
 class Sampler:
-    """`build` makes a fresh scheduler. `python` is the code that selects it; with `content` it identifies a run."""
+    """`build` makes a fresh scheduler. `python` is the code that selects it, and `content` identifies its runs."""
 
     name: str
     build: Callable[[], Any]
     python: str
+    content: str
     stock: bool = False
-    content: str = ""
     options: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
     def ready(self, steps: int) -> Any:
@@ -57,6 +57,17 @@ class Sampler:
     def timesteps(self, steps: int) -> list[float]:
         """One for each network call; Heun's method, for one, has two a step. `with_own_grid` gives a run's own."""
         return [round(t, 2) for t in self.ready(steps).timesteps.tolist()]
+
+    def corrects_pixels(self, steps: int) -> bool:
+        return getattr(self.ready(steps), "corrects_pixels", False)
+
+    def identity(self, steps: int) -> dict[str, Any]:
+        """The timesteps count too, since a schedule's code can change while its name does not.
+
+        The pixel corrections count where they act. Their option changes nothing elsewhere, so `content` omits it.
+        """
+        corrected = {CORRECTIONS: True} if self.corrects_pixels(steps) else {}
+        return {"sampler": self.content, "steps": steps, "timesteps": self.timesteps(steps)} | corrected
 
 
 def default_sampler(pipe: Any) -> Sampler:
@@ -121,7 +132,7 @@ def _schedule_options(name: str, options: dict[str, Any]) -> dict[str, Any]:
 def _with_defaults(options: dict[str, Any], config: Any) -> dict[str, Any]:
     """A name means the same sampler when the pipeline was saved with other options of ours."""
     defaults = OptimalScheduler.defaults()
-    inherited = {key: config.get(key, default) for key, default in defaults.items()}
+    inherited = defaults | resolve(config)
     return {key: value for key, value in (defaults | options).items() if key not in defaults or value != inherited[key]}
 
 
@@ -147,6 +158,8 @@ def _stock(name: str, kind: type, config: Any, options: dict[str, Any]) -> Sampl
 
 
 def _configured(name: str, kind: Any, config: Any, options: dict[str, Any], stock: bool) -> Sampler:
-    keywords = "".join(f", {key}={value!r}" for key, value in options.items())
-    python = f"pipe.scheduler = {kind.__name__}.from_config(pipe.scheduler.config{keywords})"
-    return Sampler(name, lambda: kind.from_config(config, **options), python, stock)
+    def python(*without: str) -> str:
+        keywords = "".join(f", {key}={value!r}" for key, value in options.items() if key not in without)
+        return f"pipe.scheduler = {kind.__name__}.from_config(pipe.scheduler.config{keywords})"
+
+    return Sampler(name, lambda: kind.from_config(config, **options), python(), python(CORRECTIONS), stock)

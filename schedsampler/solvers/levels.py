@@ -32,6 +32,10 @@ class Levels(ABC):
     def sigma(self, timestep: Tensor) -> Tensor:
         """The level of a timestep, in its dtype and on its device."""
 
+    def pairs(self, grid: Tensor) -> list[tuple[float, float]]:
+        """(a, b) at each level as plain numbers, which a step can use on any device."""
+        return list(zip(*(scale.tolist() for scale in self.scales(grid)), strict=True))
+
     def stretch(self, sigmas: Tensor) -> Tensor:
         """The model's last word on a grid of calls that follows its own spacing."""
         return sigmas

@@ -16,8 +16,8 @@ _MISSING_SIGNAL = 0.6
 """Pure noise lacks the a D that a sample at the horizon holds. All of it would restore the data's mean, and half of
 it the variance of a faint mode."""
 
-_MOST_LEAN = 0.3
-"""Extrapolating the last estimate further than this adds grain that real images do not have."""
+_GENTLE_LEAN = 0.3
+"""The last row may extrapolate further to reach the exact solution, but that has more grain than real images."""
 
 
 class CorrectedSolver(Solver):
@@ -30,15 +30,18 @@ class CorrectedSolver(Solver):
 
     def __init__(self, rows: Sequence[Row], grid: Tensor, model: Levels, predicts_noise: bool) -> None:
         self._a = model.scales(grid)[0].tolist()
-        self._midpoints = (grid[:-1] * grid[1:]).sqrt().tolist() if predicts_noise else [0.0]
+        self._midpoints = (grid[:-1] * grid[1:]).sqrt().tolist()
+        self._waits = predicts_noise
         first, *rest = rows
         rows = [first._replace(estimates=(first.estimates[0] + _MISSING_SIGNAL * self._a[0] * first.sample,)), *rest]
-        if rows[-1].estimates[0] > 1 + _MOST_LEAN:
-            rows[-1] = rows[-1]._replace(estimates=(1 + _MOST_LEAN, -_MOST_LEAN))
+        if rows[-1].estimates[0] > 1 + _GENTLE_LEAN:
+            rows[-1] = rows[-1]._replace(estimates=(1 + _GENTLE_LEAN, -_GENTLE_LEAN))
         super().__init__(rows)
 
     def advance(self, index: int, x: Tensor, estimates: Sequence[Tensor], noise: Tensor | None = None) -> Tensor:
         result = super().advance(index, x, estimates, noise)
+        if not self._waits:
+            return result
         hidden = _BRIGHTNESS * math.sqrt(math.prod(x.shape[1:]))
         wait = next(step for step, sigma in enumerate(self._midpoints) if sigma <= hidden)
         if wait and index <= wait:

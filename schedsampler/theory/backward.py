@@ -37,7 +37,7 @@ class Backward:
         levels, literal = continuous_levels(horizon), one_of("solver", solver, SOLVERS) == "paper"
         grid = build_grid(Schedule(schedule, schedule_options), levels, whole_number("steps", steps), horizon, literal)
         self.g = g_of(grid)
-        self.scales = list(zip(*(scale.tolist() for scale in levels.scales(grid)), strict=True))
+        self.scales = levels.pairs(grid)
         self.solver = Solver(build_table(solver, grid, levels, positive("alpha", alpha, or_zero=True)))
 
     def run(self, denoise: Denoiser, start: Tensor, noise: Callable[[int], Tensor]) -> Tensor:

@@ -5,7 +5,7 @@ from pathlib import Path
 import stock
 import typer
 from matplotlib.figure import Figure
-from saving import PLAIN, calibrated
+from saving import calibrated
 
 from schedsampler.processes import Team
 from schedsampler.sampling.loading import load_pipeline
@@ -21,7 +21,7 @@ def main(out: Path = Path("runs/benchmark"), picture: Path = Path("docs/same-see
     rows = {
         "UniPC\n5 calls": (parse_sampler("unipc:solver_order=2,timestep_spacing=linspace", pipe), 5),
         "Our default\n5 calls": (parse_sampler("optimal", pipe), 5),
-        "Calibrated\n5 calls": (calibrated(pipe, out, "calibrated", PLAIN, Team()), 5),
+        "Calibrated\n5 calls": (calibrated(pipe, out / "plain-5", "calibrated", [5], Team()), 5),
         f"Converged\n{stock.CONVERGED_CALLS} calls": (parse_sampler("converged", pipe), stock.CONVERGED_CALLS),
     }
     figure = Figure((10.9, 4.1), layout="constrained")

@@ -33,7 +33,9 @@ def candidate(pipe, solver, order, spacing, depth):
         "schedule_props": {key: config[key] for key in ("beta_start", "beta_end")},
         "allow_dynamic": False,
     }
-    return Sampler(name, lambda: SkrampleWrapperScheduler.from_diffusers_config(config, **options), name, stock=True)
+    return Sampler(
+        name, lambda: SkrampleWrapperScheduler.from_diffusers_config(config, **options), name, name, stock=True
+    )
 
 
 def main(out: Path = Path("runs/benchmark"), seeds: int = 256):

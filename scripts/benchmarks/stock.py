@@ -71,7 +71,11 @@ def candidates(pipe):
 def noiseless_sa(pipe, karras):
     name, config = f"sa:tau=0,use_karras_sigmas={karras}", pipe.scheduler.config
     return Sampler(
-        name, lambda: SASolverScheduler.from_config(config, tau_func=lambda t: 0, use_karras_sigmas=karras), name, True
+        name,
+        lambda: SASolverScheduler.from_config(config, tau_func=lambda t: 0, use_karras_sigmas=karras),
+        name,
+        name,
+        True,
     )
 
 

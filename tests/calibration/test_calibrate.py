@@ -197,3 +197,10 @@ def test_a_model_that_overflows_is_named():
     pipe.unet.register_forward_hook(lambda *arguments: type(arguments[2])(arguments[2].sample * float("nan")))
     with pytest.raises(FloatingPointError, match="Half precision"):
         calibrate(pipe, 3, progress=False)
+
+
+def test_the_reference_of_a_thresholding_model_is_its_exact_solution():
+    pipe, corrected = exact_pipeline(d.DDPMScheduler(thresholding=True), sample_size=8), []
+    pipe.unet.register_forward_pre_hook(lambda *_: corrected.append(pipe.scheduler.corrects_pixels))
+    calibrate(pipe, 3, images=4, progress=False)
+    assert corrected == [False] * (2 * 30 + 2 * 3) + [True] * 3  # only the default, in the self-check

@@ -25,7 +25,7 @@ from tests.helpers import randn
 def made_up(name, calls, error, noise=0.01):
     draws = (error * (1 + noise * randn(400, seed=calls + len(name)))) ** 2
     measures = ({"e": value} for value in (Estimate(error, 0, 1, 0), draws, error**2))
-    return Run(Sampler(name, dict, ""), calls, calls, calls, [], None, *measures)
+    return Run(Sampler(name, dict, "", ""), calls, calls, calls, [], None, *measures)
 
 
 def test_interpolation_is_exact_on_a_power_law():

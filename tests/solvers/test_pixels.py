@@ -91,3 +91,18 @@ def test_a_callers_own_grid_is_left_exact():
         (OptimalScheduler(clip_sample=True, pixel_corrections=on) for on in (True, False)),
     )
     assert torch.equal(*(run(ready(s, timesteps=[900, 500, 200, 20]), gaussian(0.1, 0.1), x) for s in schedulers))
+
+
+def test_a_run_from_a_noised_image_is_left_exact_even_from_the_first_step():
+    results = []
+    for on in (True, False):
+        scheduler = ready(OptimalScheduler(clip_sample=True, pixel_corrections=on), 20)
+        x = scheduler.add_noise(randn(2, 3, 8, 8).tanh(), randn(2, 3, 8, 8, seed=1), scheduler.timesteps[0])
+        results.append(run(scheduler, gaussian(0.1, 0.1), x))
+    assert torch.equal(*results)
+
+
+@pytest.mark.parametrize("value", ["False", None])
+def test_the_option_must_be_a_truth_value(value):
+    with pytest.raises(ValueError, match="pixel_corrections must be True or False"):
+        OptimalScheduler(pixel_corrections=value)
