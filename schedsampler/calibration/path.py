@@ -54,8 +54,9 @@ class Paths:
     def cheapest(self, steps: int) -> list[int]:
         """The levels of the calls and then the final one, by dynamic programming over pairs."""
         cost, n = self._cost.copy(), len(self._moved)
-        # What the last step misses is fine detail, in every image alike. That shows once the other errors are small.
-        cost[..., n] *= np.clip(steps / 7, 1, 1.5)
+        # What the last step misses is fine detail, in every image alike. With very few calls that is a visible blur,
+        # and with many it stands out from the other errors.
+        cost[..., n] *= max(5 / steps, min(steps / 7, 1.5), 1)
         best = np.stack([cost[i, i] for i in range(n)])  # [i, j]: the cheapest way to have stepped from i to j
         too_late = self._moved[1:] > (_STILL_NOISE * steps ** (-2 / 3)) ** 2
         best[1:][too_late | self.model.starts_at_pure_noise] = np.inf
