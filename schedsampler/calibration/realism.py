@@ -22,8 +22,8 @@ from schedsampler.processes import Team
 from schedsampler.sampling.generate import pixels_of
 from schedsampler.solvers.levels import Levels
 
-FUNCTIONALS = ("dinov2:facebook/dinov2-with-registers-small", "spectrum")
-"""Not the DINOv2 of `compare`, which is left to score the result."""
+FUNCTIONALS = ("dinov2:facebook/dinov2-with-registers-small", "torchvision:resnet18@timm/resnet18.a1_in1k", "spectrum")
+"""One network alone can be pleased by flat images. The DINOv2 of `compare` is left to score the result."""
 
 MIN_REAL = 16
 ROUNDS = 3

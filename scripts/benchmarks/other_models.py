@@ -76,12 +76,12 @@ def trained_network(data, folder):
     return UNet2DModel.from_pretrained(folder).to(memory_format=torch.channels_last)
 
 
-def measure(title, pipe, folder, request, rivals):
+def measure(title, pipe, folder, request, rivals, seeds=SEEDS):
     """Every rival runs on the scoring seeds and the best is taken afterwards, which can only favour them."""
-    study = Study(pipe, folder, SEEDS, request, ERRORS[:2], 90, batch_size=64)
+    study = Study(pipe, folder, seeds, request, ERRORS[:2], 90, batch_size=64)
     fitted = calibrated_sampler(pipe, (5, 10), request, Team(), folder / "calibration")
     theirs, _ = study.run_all([parse_sampler(name, pipe) for name in rivals], COUNTS)
-    savings(study.run_all([fitted], (5, 10))[0], theirs, ERRORS, f"Call saving on {title}, {SEEDS} seeds")
+    savings(study.run_all([fitted], (5, 10))[0], theirs, ERRORS, f"Call saving on {title}, {seeds} seeds")
     return fitted
 
 
@@ -96,7 +96,8 @@ def main(
             rivals += [f"{kind}:solver_order={order},{spacing}" for order in (2, 3)]
     # Three channels and a spread of 0.3 let the samples be stored as images.
     mixture = exact_pipeline(betas, floor=0.05, spread=0.3, components=32)
-    measure("a mixture with a latent-like spectrum", mixture, out / "mixture", Request(), rivals)
+    # Its errors come from the rare image that lands in another mode, so they take more seeds to measure.
+    measure("a mixture with a latent-like spectrum", mixture, out / "mixture", Request(), rivals, 4 * SEEDS)
 
     pipe = GuidedFlowPipeline(trained_network(data, out / "network"), FlowMatchEulerDiscreteScheduler())
     classes = [str(label) for label in range(CLASSES)]
