@@ -238,7 +238,7 @@ def test_learned_variance_channels_are_ignored():
 
 @pytest.mark.parametrize("shape", [(96,), (2, 48), (2, 2, 24), (2, 3, 2, 4, 2)])
 def test_any_rank_gives_the_same_numbers(shape):
-    scheduler = ready(OptimalScheduler(clip_sample=True), 5)
+    scheduler = ready(OptimalScheduler(clip_sample=True, pixel_corrections=False), 5)  # those are for images alone
     assert torch.allclose(loop(scheduler, X.view(shape)).view_as(X), loop(scheduler, X))
 
 
