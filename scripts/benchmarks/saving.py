@@ -56,11 +56,11 @@ def savings(ours, theirs, names, title):
     show(["sampler", "calls", *names], rows, title)
 
 
-def against_best(pairs, title):
+def against_best(pairs, title, names=stock.TO_REAL):
     """Negative differences favour ours."""
     rows = []
     for run, rivals in pairs:
-        for name in stock.TO_REAL:
+        for name in names:
             best = min(rivals, key=lambda rival: rival.errors[name].error)
             gap = "{:+.3f} [{:+.3f}, {:+.3f}]".format(*difference(run, best, name))
             rival = f"{best.sampler.name} at {best.calls}"
@@ -79,12 +79,16 @@ def main(
     groups = contenders(pipe, out, team)
     full, unseen = (stock.scoring(pipe, out, seeds, functionals, team) for functionals in (stock.FUNCTIONALS, UNSEEN))
     theirs, ours, default = ([full.run(*pair) for pair in group] for group in groups)
-    again = [[unseen.run(r.sampler, r.calls) for r in runs if r.calls in (5, 10, 20)] for runs in (ours, theirs)]
+    *again, default_again = (
+        [unseen.run(r.sampler, r.calls) for r in runs if r.calls in (5, 10, 20)] for runs in (ours, theirs, default)
+    )
     if team.leads:
         errors(ours + default + theirs, stock.TO_CONVERGED + stock.TO_REAL, f"Errors on {seeds} seeds")
         savings(ours, theirs, FOUR_ERRORS, "Call saving")
         savings(*again, [*UNSEEN, *(name + TO_DATA for name in UNSEEN)], "In an unseen network")
         against_best([(r, [s for s in theirs if s.calls == r.calls]) for r in default], "The default, to real images")
+        pairs = [(r, [s for s in again[1] if s.calls == r.calls]) for r in default_again]
+        against_best(pairs, "The default, in an unseen network", [name + TO_DATA for name in UNSEEN])
         against_best([(ours[-1], [s for s in theirs if s.calls == 50])], "Ten calls against fifty")
 
 
