@@ -1,7 +1,9 @@
 """`OptimalScheduler`: the schedules and solvers behind diffusers' scheduler interface."""
 
+import math
 from collections import deque
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -187,15 +189,16 @@ class OptimalScheduler(Stored, SchedulerMixin):
         """Put a grid in place. `labels` replaces the timesteps that its levels would have."""
         config = self.config  # read anew: some pipelines rewrite it
         self.levels, self.grid, self._labels, self._bounds = model, grid, labels, bounds_of(config)
-        self._scales, b = model.pairs(grid), model.scales(grid)[1]
+        self._scales = model.pairs(grid)
         self._reading = PREDICTIONS[config.prediction_type]
-        self._ordinary: dict[tuple[int, float, bool], Solver] = {}
+        self._ordinary: dict[tuple[int, float, int], Solver] = {}
         timesteps = model.timestep(grid[:-1]) if labels is None else labels
         timesteps = timesteps.round().long() if config.integer_timesteps else timesteps.float()
         self._cursor.load(timesteps)
         self._estimates.clear()
         self.timesteps = self._own_timesteps = timesteps.to(device)
-        self.sigmas = (b if config.prediction_type == FLOW else grid.nan_to_num(posinf=PURE_NOISE)).float()
+        flow = config.prediction_type == FLOW
+        self.sigmas = (model.scales(grid)[1] if flow else grid.nan_to_num(posinf=PURE_NOISE)).float()
 
     def scale_model_input(self, sample: Tensor, timestep: Tensor | float | None = None) -> Tensor:
         return sample
@@ -229,7 +232,9 @@ class OptimalScheduler(Stored, SchedulerMixin):
         scales = (self._solver.scales if self._solver else self._scales)[index]
         estimate = denoise(self._reading(*scales), x, output, self._bounds)
         self._estimates.appendleft(estimate)
-        result = self._advance(index, x, alpha, generator)
+        # Autocast would round the calibrated step's transforms to half precision.
+        with torch.autocast(x.device.type, enabled=False) if self._solver else nullcontext():
+            result = self._advance(index, x, alpha, generator)
         self._cursor.leave(index)
         if self._cursor.index is None:
             self._estimates.clear()
@@ -242,13 +247,13 @@ class OptimalScheduler(Stored, SchedulerMixin):
         if self._solver:
             return self._solver.advance(index, x, self._estimates)
         start, config = self._cursor.start, self.config
-        corrected = self.corrects_pixels and start == 0 and x.ndim == 4
-        if (solver := self._ordinary.get((start, alpha, corrected))) is None:
+        values = math.prod(x.shape[1:]) if self.corrects_pixels and start == 0 and x.ndim == 4 else 0
+        if (solver := self._ordinary.get((start, alpha, values))) is None:
             positive("eta", alpha, or_zero=True)
             rows = build_table(config.solver, self.grid[start:], self.levels, alpha, is_pixel_model(config))
             epsilon = config.prediction_type == "epsilon"
-            solver = CorrectedSolver(rows, self.grid, self.levels, epsilon) if corrected else Solver(rows)
-            self._ordinary[start, alpha, corrected] = solver
+            solver = CorrectedSolver(rows, self.grid, self.levels, epsilon, values) if values else Solver(rows)
+            self._ordinary[start, alpha, values] = solver
         noise = _noise(x, generator) if solver.rows[index - start].noise else None
         return solver.advance(index - start, x, self._estimates, noise)
 

@@ -49,7 +49,8 @@ class Reference:
         self.bands = bands = Bands(self.colours, *finals.shape[-2:])
         self._samples, gram = {}, torch.zeros(())
         for image in driver.team.share(range(images)):
-            modes = bands.forward(runs.pop(0))
+            with torch.autocast("cpu", enabled=False):
+                modes = bands.forward(runs.pop(0))
             gram = gram + bands.gram(modes[:, None])[0]
             self._samples[image] = torch.cat([modes[:calls], modes[-1:]])
         self.grid, self._blend = _refined(tap.grid)

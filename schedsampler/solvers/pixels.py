@@ -25,13 +25,14 @@ class CorrectedSolver(Solver):
 
     A network that `predicts_noise` has its bias multiplied by sigma. While noise hides even an image's brightness,
     that outweighs the true mean colour and would tint every image. So the mean colour stays pure noise until then,
-    and starts from the estimate there. A large image shows its brightness through more noise, and waits less.
+    and starts from the estimate there. An image of more `values` shows its brightness through more noise, and
+    waits less.
     """
 
-    def __init__(self, rows: Sequence[Row], grid: Tensor, model: Levels, predicts_noise: bool) -> None:
+    def __init__(self, rows: Sequence[Row], grid: Tensor, model: Levels, predicts_noise: bool, values: int) -> None:
         self._a = model.scales(grid)[0].tolist()
-        self._midpoints = (grid[:-1] * grid[1:]).sqrt().tolist()
-        self._waits = predicts_noise
+        hidden = (grid[:-1] * grid[1:]).sqrt() > _BRIGHTNESS * math.sqrt(values)
+        self._wait = int(hidden.sum()) if predicts_noise else 0
         first, *rest = rows
         rows = [first._replace(estimates=(first.estimates[0] + _MISSING_SIGNAL * self._a[0] * first.sample,)), *rest]
         if rows[-1].estimates[0] > 1 + _GENTLE_LEAN:
@@ -40,12 +41,8 @@ class CorrectedSolver(Solver):
 
     def advance(self, index: int, x: Tensor, estimates: Sequence[Tensor], noise: Tensor | None = None) -> Tensor:
         result = super().advance(index, x, estimates, noise)
-        if not self._waits:
-            return result
-        hidden = _BRIGHTNESS * math.sqrt(math.prod(x.shape[1:]))
-        wait = next(step for step, sigma in enumerate(self._midpoints) if sigma <= hidden)
-        if wait and index <= wait:
+        if self._wait and index <= self._wait:
             for age, (weight, estimate) in enumerate(zip(self.rows[index].estimates, estimates, strict=False)):
-                wanted = self._a[index + 1] if (index, age) == (wait, 0) else 0.0
+                wanted = self._a[index + 1] if (index, age) == (self._wait, 0) else 0.0
                 result.add_(estimate.mean((2, 3), keepdim=True), alpha=wanted - weight)
         return result

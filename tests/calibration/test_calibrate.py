@@ -98,6 +98,13 @@ def test_one_image_at_a_time_gives_the_same_scheduler():
     assert rmse(sample(pipe, single, 4), sample(pipe, whole, 4)) < 1e-3
 
 
+def test_autocast_reaches_neither_the_fit_nor_the_step():
+    pipe = latent_pipeline()  # its network works in float64, which autocast leaves alone
+    plain = sample(pipe, calibrate(pipe, steps=4, images=6, progress=False), 4)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert torch.equal(sample(pipe, calibrate(pipe, steps=4, images=6, progress=False), 4), plain)
+
+
 def test_check_uses_seeds_that_were_not_fitted_on_and_is_reported(capsys, monkeypatch):
     seeds = []
     monkeypatch.setattr(
