@@ -95,7 +95,9 @@ def is_pixel_model(config: Mapping[str, Any]) -> bool:
 
 def wants_pixel_corrections(config: Mapping[str, Any]) -> bool:
     """Whoever names a horizon, a model's own spacing, DDIM or the paper's scheme gets just that."""
-    left_to_us = config["horizon"] is None and not Schedule(config["schedule"], config["schedule_options"]).needs_levels
     bounds = bounds_of(config)
     images = bounds is not None and bounds.limit == 1  # a few latent models clip too, to a wider range
-    return config[CORRECTIONS] and images and left_to_us and config["solver"] in ("second", "third")
+    left_to_us = config["horizon"] is None and config["solver"] in ("second", "third")
+    if not (config[CORRECTIONS] and images and left_to_us):
+        return False
+    return not Schedule(config["schedule"], config["schedule_options"]).needs_levels

@@ -56,18 +56,20 @@ class Sampler:
 
     def timesteps(self, steps: int) -> list[float]:
         """One for each network call; Heun's method, for one, has two a step. `with_own_grid` gives a run's own."""
-        return [round(t, 2) for t in self.ready(steps).timesteps.tolist()]
+        return self.identity(steps)["timesteps"]
 
     def corrects_pixels(self, steps: int) -> bool:
-        return getattr(self.ready(steps), "corrects_pixels", False)
+        return CORRECTIONS in self.identity(steps)
 
     def identity(self, steps: int) -> dict[str, Any]:
         """The timesteps count too, since a schedule's code can change while its name does not.
 
         The pixel corrections count where they act. Their option changes nothing elsewhere, so `content` omits it.
         """
-        corrected = {CORRECTIONS: True} if self.corrects_pixels(steps) else {}
-        return {"sampler": self.content, "steps": steps, "timesteps": self.timesteps(steps)} | corrected
+        scheduler = self.ready(steps)
+        timesteps = [round(t, 2) for t in scheduler.timesteps.tolist()]
+        corrected = {CORRECTIONS: True} if getattr(scheduler, "corrects_pixels", False) else {}
+        return {"sampler": self.content, "steps": steps, "timesteps": timesteps} | corrected
 
 
 def default_sampler(pipe: Any) -> Sampler:
