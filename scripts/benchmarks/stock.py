@@ -17,7 +17,7 @@ TO_REAL = tuple(name + TO_DATA for name in FUNCTIONALS)
 CONVERGED_CALLS = 60
 """Enough for the last call to reach the model's lowest level, as stock schedulers' last calls do."""
 
-SCREEN_SEED, SCORING_SEED = 100_000, 10_000
+SCREEN_SEED, SCORING_SEED = 100_000, 20_000
 SET_SIZE = 1200
 
 SPACINGS = [

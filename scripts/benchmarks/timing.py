@@ -5,17 +5,21 @@ import subprocess
 import sys
 import time
 
+import torch
+
 
 def seconds(function):
     started = time.perf_counter()
     function()
+    if torch.accelerator.is_available():
+        torch.accelerator.synchronize()
     return time.perf_counter() - started
 
 
 def in_turn(functions, rounds):
     """The seconds of each function in each round. Taking turns exposes them all to the same noise."""
     for function in functions:
-        function()
+        seconds(function)
     return list(zip(*([seconds(function) for function in functions] for _ in range(rounds)), strict=True))
 
 
