@@ -233,7 +233,8 @@ class OptimalScheduler(Stored, SchedulerMixin):
         estimate = denoise(self._reading(*scales), x, output, self._bounds)
         self._estimates.appendleft(estimate)
         # Autocast would round the calibrated step's transforms to half precision.
-        with torch.autocast(x.device.type, enabled=False) if self._solver else nullcontext():
+        castable = self._solver and torch.amp.is_autocast_available(x.device.type)
+        with torch.autocast(x.device.type, enabled=False) if castable else nullcontext():
             result = self._advance(index, x, alpha, generator)
         self._cursor.leave(index)
         if self._cursor.index is None:

@@ -105,6 +105,14 @@ def test_autocast_reaches_neither_the_fit_nor_the_step():
         assert torch.equal(sample(pipe, calibrate(pipe, steps=4, images=6, progress=False), 4), plain)
 
 
+def test_calibrated_step_never_reads_from_the_device():
+    """A meta tensor has no values, so any read of one raises."""
+    scheduler, x = ready(calibrate(latent_pipeline(), 4, progress=False), 4, device="meta"), NOISE.to("meta")
+    with warnings.catch_warnings(action="error"):
+        assert loop(scheduler, x, lambda x, t: x).is_meta
+    assert scheduler.calibration.checks[4].kept
+
+
 def test_check_uses_seeds_that_were_not_fitted_on_and_is_reported(capsys, monkeypatch):
     seeds = []
     monkeypatch.setattr(
