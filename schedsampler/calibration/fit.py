@@ -13,12 +13,11 @@ from schedsampler.adapter.config import is_pixel_model
 from schedsampler.calibration.bands import Bands, as_planes, thinned
 from schedsampler.calibration.driving import Driver, Stop, Tap
 from schedsampler.calibration.reference import Reference
-from schedsampler.calibration.regression import cross_validated, power, residual, shrunk_mean
+from schedsampler.calibration.regression import cross_validated, power, shrunk_mean
 from schedsampler.calibration.step import CORNER, GATED, NOISE, CalibratedSolver, Table
 from schedsampler.solvers.tables import HISTORY
 
 _LOW_BANDS = 4
-_TEXTURE = 0.02
 
 
 def fit_table(driver: Driver, tap: Tap, table: Table, reference: Reference, path: list[int]) -> None:
@@ -75,17 +74,9 @@ def fit_row(
     subsets = torch.ones(3, len(data) - 1, dtype=torch.bool)  # all the terms, those without gates, and the recent ones
     subsets[1:, GATED] = subsets[2, HISTORY:NOISE] = False
     weights = cross_validated(grams, subsets if last else subsets[1:])
-    weights = (_at_full_power(grams, _with_texture(grams.sum(0), weights)) if last else weights).movedim(-1, 0).float()
+    weights = (_at_full_power(grams, weights) if last else weights).movedim(-1, 0).float()
     band = bands.index[:CORNER, :CORNER]
     return weights, shrunk_mean(corners[:, -1] - (weights[..., band] * corners[:, :-1]).sum(1), band)
-
-
-def _with_texture(gram: Tensor, weights: Tensor) -> Tensor:
-    """Part of what cannot be predicted is fine texture. Gated noise stands in for it, at a cost of 1% in RMSE."""
-    noise = gram[..., GATED.start - 1, GATED.start - 1]
-    extra = (_TEXTURE * residual(gram, weights) / noise).sqrt().clamp(max=0.25) * (noise > 0)
-    extra[:, :_LOW_BANDS] = 0
-    return weights + extra[..., None] * torch.eye(weights.shape[-1])[GATED.start]
 
 
 def _at_full_power(grams: Tensor, weights: Tensor) -> Tensor:

@@ -53,11 +53,13 @@ def test_gates_pass_noise_across_an_edge_and_not_along_it():
     assert torch.allclose(along.abs(), torch.tensor(constant))
 
 
-def test_gated_noise_stands_in_for_a_fiftieth_of_what_is_unpredicted():
+@pytest.mark.parametrize("share", [0.0, 0.4])
+def test_the_last_step_keeps_the_gated_noise_that_the_target_has_and_no_more(share):
     data = torch.zeros(8, 400, 1, 1, 32, 32)
     data[0], data[-3], data[-1] = randn(3, 400, 1, 1, 32, 32) * torch.tensor([100, 2, 1]).view(3, 1, 1, 1, 1, 1)
+    data[-1] += share * data[-3]
     weights, _ = fit_row(Bands(torch.eye(1), 32, 32), data, lambda rows: rows, False, True)
-    assert weights[-2, 0, 5:].tolist() == pytest.approx([0.02**0.5 / 2] * 7, abs=0.008)
+    assert weights[-2, 0, 5:].tolist() == pytest.approx([share] * 7, abs=0.015)
     assert not weights[-1].any()
 
 
