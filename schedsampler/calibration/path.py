@@ -14,11 +14,8 @@ _PRUDENCE = 0.001
 _STILL_NOISE = 0.037
 """A level can be the first of K if the reference is within this times K^(-2/3) of the initial noise there."""
 
-_FIRST_STEP = 0.25
+_FIRST_STEP = 0.28
 """The share of the first step's error that counts. The next call corrects more of it than of a later one."""
-
-_LAST_BUT_ONE = 0.55
-"""The same for the step before the last, which comes too late for the network to build an image on its error."""
 
 _CANDOUR = 6.0
 """This over K, at most 3/4, is the share of unpredicted detail that is made up for by telling of less noise."""
@@ -59,14 +56,15 @@ class Paths:
         cost, n = self._cost.copy(), len(self._moved)
         # What the last step misses is fine detail, in every image alike. With very few calls that is a visible blur,
         # and with many it stands out from the other errors.
-        cost[..., n] *= 0.75 * max(5 / steps, min(steps / 7, 1.5), 1)
+        cost[..., n] *= max(5 / steps, min(steps / 7, 1.5), 1)
         best = np.stack([cost[i, i] for i in range(n)])  # [i, j]: the cheapest way to have stepped from i to j
         too_late = self._moved[1:] > (_STILL_NOISE * steps ** (-2 / 3)) ** 2
         best[1:][too_late | self.model.starts_at_pure_noise] = np.inf
         cost[range(n), range(n)] = np.inf
-        choices = []
+        # With few calls the step before the last is long, but the network has no time left to amplify its error.
+        late, choices = min(max(steps, 5) / 9, 1), []
         for step in range(1, steps):
-            totals = best[:, :n, None] + cost * (_LAST_BUT_ONE if step == steps - 2 else 1)
+            totals = best[:, :n, None] + cost * (late if step == steps - 2 else 1)
             choices.append(totals.argmin(0))
             best = totals.min(0)
         path = [int(best[:, n].argmin()), n]
@@ -83,5 +81,6 @@ class Paths:
         sigmas, before = self.grid[path[:-1]], [path[0], *path]
         missing = torch.cat([torch.zeros(1), self._unpredicted[before[:-3], path[:-2], path[1:-1]]])
         share = (missing.sqrt() / self.model.scales(sigmas)[1]).clamp(max=0.1)
-        nudge = (min(_CANDOUR / len(sigmas), 0.75) * share - 0.01).clamp(min=0)  # less than 1% only does harm
+        # Less than 1% only does harm, and more than 4.5% costs more in RMSE than it gains in detail.
+        nudge = (min(_CANDOUR / len(sigmas), 0.75) * share - 0.01).clamp(0, 0.045)
         return (sigmas * torch.exp(-nudge)).maximum(sigmas.clamp(max=self.model.sigmas[0]))
