@@ -13,7 +13,7 @@ from schedsampler.adapter.config import is_pixel_model
 from schedsampler.calibration.bands import Bands, as_planes, thinned
 from schedsampler.calibration.driving import Driver, Stop, Tap
 from schedsampler.calibration.reference import Reference
-from schedsampler.calibration.regression import cross_validated, power, shrunk_mean
+from schedsampler.calibration.regression import cross_validated, power, residual, shrunk_mean
 from schedsampler.calibration.step import CORNER, GATED, NOISE, CalibratedSolver, Table
 from schedsampler.solvers.tables import HISTORY
 
@@ -80,9 +80,12 @@ def fit_row(
 
 
 def _at_full_power(grams: Tensor, weights: Tensor) -> Tensor:
-    """A regression leaves out what it cannot predict, which blurs. Scale each band of the image back to its power."""
+    """A regression leaves out what it cannot predict, which blurs. Scale each band of the image back to its power.
+
+    What is missing is read from the residual. The target's own power would add the chance product of fit and residual.
+    """
     axes = torch.eye(grams.shape[-1], dtype=grams.dtype)
     fitted = axes[0] + pad(weights, (0, 1))  # the last first-order step is D
-    gain = (power(grams, axes[0] + axes[-1]) / power(grams, fitted)).log().mean(0).div(2).exp().clamp(1, 1.25)
+    gain = (residual(grams, weights) / power(grams, fitted)).log1p().mean(0).div(2).exp().clamp(1, 1.25)
     gain[:, : _LOW_BANDS - 1] = 1  # too few coefficients to tell
     return (gain[..., None] * fitted - axes[0])[..., :-1]
