@@ -15,6 +15,7 @@ from diffusers import (
 )
 from diffusers.utils.torch_utils import randn_tensor
 from saving import savings
+from stock import best
 
 from schedsampler.calibration.saved import calibrated_sampler
 from schedsampler.comparison.study import Study
@@ -76,11 +77,16 @@ def trained_network(data, folder):
     return UNet2DModel.from_pretrained(folder).to(memory_format=torch.channels_last)
 
 
-def measure(title, pipe, folder, request, rivals, seeds=SEEDS):
-    """Every rival runs on the scoring seeds and the best is taken afterwards, which can only favour them."""
-    study = Study(pipe, folder, seeds, request, ERRORS[:2], 90, batch_size=64)
+def measure(title, pipe, folder, request, rivals, first=SEEDS, seeds=SEEDS):
+    """Every rival runs on the `first` scoring seeds, and the three best on each error go on to all the `seeds`.
+
+    The best is taken afterwards, which can only favour them.
+    """
+    screen, study = (Study(pipe, folder, n, request, ERRORS[:2], 90, batch_size=64) for n in (first, seeds))
     fitted = calibrated_sampler(pipe, (5, 10), request, Team(), folder / "calibration")
-    theirs, _ = study.run_all([parse_sampler(name, pipe) for name in rivals], COUNTS)
+    rivals, theirs = [parse_sampler(name, pipe) for name in rivals], []
+    for count in COUNTS:
+        theirs += study.run_all(best(screen.run_all(rivals, [count])[0], ERRORS, 3).values(), [count])[0]
     savings(study.run_all([fitted], (5, 10))[0], theirs, ERRORS, f"Call saving on {title}, {seeds} seeds")
     return fitted
 
@@ -96,8 +102,8 @@ def main(
             rivals += [f"{kind}:solver_order={order},{spacing}" for order in (2, 3)]
     # Three channels and a spread of 0.3 let the samples be stored as images.
     mixture = exact_pipeline(betas, floor=0.05, spread=0.3, components=32)
-    # Its errors come from the rare image that lands in another mode, so they take more seeds to measure.
-    measure("a mixture with a latent-like spectrum", mixture, out / "mixture", Request(), rivals, 4 * SEEDS)
+    # Its errors come from the one image in a thousand that lands in another mode, so they take many seeds to measure.
+    measure("a mixture with a latent-like spectrum", mixture, out / "mixture", Request(), rivals, 1024, 8192)
 
     pipe = GuidedFlowPipeline(trained_network(data, out / "network"), FlowMatchEulerDiscreteScheduler())
     classes = [str(label) for label in range(CLASSES)]
