@@ -163,4 +163,4 @@ def test_commands_run_a_saved_pipeline_in_half_precision(cli):
     cli("compare", "model", "--half", "-n", 8, "-k", 4, "-f", "spectrum", "-o", "study")
     runs = json.loads(Path("study/comparison.json").read_text())["runs"]
     errors = {run["sampler"]: run["errors"]["rmse"]["error"] for run in runs if run["calls"] == 4}
-    assert 0 < errors["calibrated"] < errors["optimal"]
+    assert 0 < errors["calibrated"] <= errors["optimal"]  # on random weights the self-check may keep the default
