@@ -45,7 +45,7 @@ def run(scheduler, denoiser, x, start=0, stop=None, **step_options):
 
 def wobble(x, t):
     """A stand-in network that is smooth and not linear."""
-    return 0.8 * x + 0.3 * torch.sin(2 * x + float(t) / 300)
+    return 0.8 * x + 0.3 * torch.sin(2 * x + t / 300)
 
 
 def loop(scheduler, x, network=wobble, start=0, **step_options):

@@ -45,10 +45,6 @@ def never_waiting():
         torch.cuda.set_sync_debug_mode("default")
 
 
-def network(x, t):
-    return 0.8 * x + 0.3 * torch.sin(2 * x + t / 300)
-
-
 def on_gpu(pipe, arguments, dtype=torch.float32):
     def moved(value):
         if not isinstance(value, torch.Tensor):
@@ -62,7 +58,7 @@ def on_gpu(pipe, arguments, dtype=torch.float32):
 def test_steps_equal_the_cpus(name):
     scheduler = SCHEDULERS[name]()
     here, there = (
-        loop(ready(scheduler, 5, device=device), X.to(device), network, generator=torch.Generator().manual_seed(0))
+        loop(ready(scheduler, 5, device=device), X.to(device), generator=torch.Generator().manual_seed(0))
         for device in ("cpu", "cuda")
     )
     assert there.is_cuda
@@ -73,10 +69,10 @@ def test_steps_equal_the_cpus(name):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 def test_steps_never_wait_for_the_device(name, dtype):
     scheduler, x = SCHEDULERS[name](), X.to("cuda", dtype)
-    first = loop(ready(scheduler, 5, device="cuda"), x, network, generator=torch.Generator("cuda").manual_seed(0))
+    first = loop(ready(scheduler, 5, device="cuda"), x, generator=torch.Generator("cuda").manual_seed(0))
     scheduler, generator = ready(scheduler, 5, device="cuda"), torch.Generator("cuda").manual_seed(0)
     with never_waiting():
-        again = loop(scheduler, x, network, generator=generator)
+        again = loop(scheduler, x, generator=generator)
     assert again.dtype == dtype
     assert torch.equal(again, first)
 
@@ -84,9 +80,9 @@ def test_steps_never_wait_for_the_device(name, dtype):
 @pytest.mark.parametrize("name", SCHEDULERS)
 def test_autocast_does_not_reach_the_step(name):
     scheduler, x = SCHEDULERS[name](), X.to("cuda")
-    plain = loop(ready(scheduler, 5, device="cuda"), x, network, generator=torch.Generator().manual_seed(0))
+    plain = loop(ready(scheduler, 5, device="cuda"), x, generator=torch.Generator().manual_seed(0))
     with torch.autocast("cuda", torch.bfloat16):
-        cast = loop(ready(scheduler, 5, device="cuda"), x, network, generator=torch.Generator().manual_seed(0))
+        cast = loop(ready(scheduler, 5, device="cuda"), x, generator=torch.Generator().manual_seed(0))
     assert torch.equal(cast, plain)
 
 
