@@ -191,14 +191,16 @@ class OptimalScheduler(Stored, SchedulerMixin):
         self.levels, self.grid, self._labels, self._bounds = model, grid, labels, bounds_of(config)
         self._scales = model.pairs(grid)
         self._reading = PREDICTIONS[config.prediction_type]
-        self._ordinary: dict[tuple[int, float, int], Solver] = {}
+        self._ordinary: dict[tuple[int, float, bool, int], Solver] = {}
         timesteps = model.timestep(grid[:-1]) if labels is None else labels
         timesteps = timesteps.round().long() if config.integer_timesteps else timesteps.float()
         self._cursor.load(timesteps)
         self._estimates.clear()
         self.timesteps = self._own_timesteps = timesteps.to(device)
-        flow = config.prediction_type == FLOW
-        self.sigmas = (model.scales(grid)[1] if flow else grid.nan_to_num(posinf=PURE_NOISE)).float()
+        if config.prediction_type == FLOW:
+            self.sigmas = torch.tensor([b for _, b in self._scales], dtype=torch.float32)
+        else:
+            self.sigmas = grid.nan_to_num(posinf=PURE_NOISE).float()
 
     def scale_model_input(self, sample: Tensor, timestep: Tensor | float | None = None) -> Tensor:
         return sample
@@ -248,13 +250,13 @@ class OptimalScheduler(Stored, SchedulerMixin):
         if self._solver:
             return self._solver.advance(index, x, self._estimates)
         start, config = self._cursor.start, self.config
-        values = math.prod(x.shape[1:]) if self.corrects_pixels and start == 0 and x.ndim == 4 else 0
-        if (solver := self._ordinary.get((start, alpha, values))) is None:
+        corrected, values = self.corrects_pixels and start == 0 and x.ndim == 4, math.prod(x.shape[1:])
+        if (solver := self._ordinary.get(key := (start, alpha, corrected, values))) is None:
             positive("eta", alpha, or_zero=True)
             rows = build_table(config.solver, self.grid[start:], self.levels, alpha, is_pixel_model(config))
             epsilon = config.prediction_type == "epsilon"
-            solver = CorrectedSolver(rows, self.grid, self.levels, epsilon, values) if values else Solver(rows)
-            self._ordinary[start, alpha, values] = solver
+            solver = CorrectedSolver(rows, self.grid, self.levels, epsilon, values) if corrected else Solver(rows)
+            self._ordinary[key] = solver
         noise = _noise(x, generator) if solver.rows[index - start].noise else None
         return solver.advance(index - start, x, self._estimates, noise)
 
