@@ -20,6 +20,9 @@ _FIRST_STEP = 0.28
 _CANDOUR = 6.0
 """This over K, at most 3/4, is the share of unpredicted detail that is made up for by telling of less noise."""
 
+_LEAST_NUDGE, _MOST_NUDGE = 0.01, 0.045
+"""A smaller shift of log sigma only does harm, and a larger one costs more in RMSE than it gains in detail."""
+
 
 class Paths:
     """Paths through the reference's levels. Its tables are [p, i, j]: the step from i to j after a call at p.
@@ -54,17 +57,14 @@ class Paths:
     def cheapest(self, steps: int) -> list[int]:
         """The levels of the calls and then the final one, by dynamic programming over pairs."""
         cost, n = self._cost.copy(), len(self._moved)
-        # What the last step misses is fine detail, in every image alike. With very few calls that is a visible blur,
-        # and with many it stands out from the other errors.
-        cost[..., n] *= max(5 / steps, min(steps / 7, 1.5), 1)
+        cost[..., n] *= _last_weight(steps)
         best = np.stack([cost[i, i] for i in range(n)])  # [i, j]: the cheapest way to have stepped from i to j
         too_late = self._moved[1:] > (_STILL_NOISE * steps ** (-2 / 3)) ** 2
         best[1:][too_late | self.model.starts_at_pure_noise] = np.inf
         cost[range(n), range(n)] = np.inf
-        # With few calls the step before the last is long, but the network has no time left to amplify its error.
-        late, choices = min(max(steps, 5) / 9, 1), []
+        choices = []
         for step in range(1, steps):
-            totals = best[:, :n, None] + cost * (late if step == steps - 2 else 1)
+            totals = best[:, :n, None] + cost * (_last_but_one_weight(steps) if step == steps - 2 else 1)
             choices.append(totals.argmin(0))
             best = totals.min(0)
         path = [int(best[:, n].argmin()), n]
@@ -81,6 +81,18 @@ class Paths:
         sigmas, before = self.grid[path[:-1]], [path[0], *path]
         missing = torch.cat([torch.zeros(1), self._unpredicted[before[:-3], path[:-2], path[1:-1]]])
         share = (missing.sqrt() / self.model.scales(sigmas)[1]).clamp(max=0.1)
-        # Less than 1% only does harm, and more than 4.5% costs more in RMSE than it gains in detail.
-        nudge = (min(_CANDOUR / len(sigmas), 0.75) * share - 0.01).clamp(0, 0.045)
+        nudge = (min(_CANDOUR / len(sigmas), 0.75) * share - _LEAST_NUDGE).clamp(0, _MOST_NUDGE)
         return (sigmas * torch.exp(-nudge)).maximum(sigmas.clamp(max=self.model.sigmas[0]))
+
+
+def _last_weight(steps: int) -> float:
+    """What the last step misses is fine detail, in every image alike.
+
+    With very few calls that is a visible blur, and with many it stands out from the other errors.
+    """
+    return max(5 / steps, min(steps / 7, 1.5), 1)
+
+
+def _last_but_one_weight(steps: int) -> float:
+    """With few calls this step is long, but the network has no time left to amplify its error."""
+    return min(max(steps, 5) / 9, 1)
