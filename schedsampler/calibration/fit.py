@@ -13,7 +13,7 @@ from schedsampler.adapter.config import is_pixel_model
 from schedsampler.calibration.bands import Bands, as_planes, thinned
 from schedsampler.calibration.driving import Driver, Stop, Tap
 from schedsampler.calibration.reference import Reference
-from schedsampler.calibration.regression import cross_validated, power, residual, shrunk_mean
+from schedsampler.calibration.regression import cross_validated, power, residual, shrunk_mean, trust
 from schedsampler.calibration.step import CORNER, GATED, NOISE, CalibratedSolver, Table
 from schedsampler.solvers.tables import HISTORY
 
@@ -66,17 +66,20 @@ def fit_row(
 ) -> tuple[Tensor, Tensor]:
     """Weights and offset, from the modes of each term and then of the gap that they are to close.
 
-    Centring the lowest frequencies on their means over images is the same as fitting an offset to each of them.
+    Centring the lowest frequencies on their means over images is the same as fitting an offset to each of them. The
+    plain means serve to find the images that stray, and those then count for less in the means too.
     """
     corners = gather(data[..., :CORNER, :CORNER].mean(3).transpose(0, 1)) * with_offset
-    data[..., :CORNER, :CORNER] -= corners.mean(0)[:, None, :, None]
-    grams = gather(bands.gram(data))
     subsets = torch.ones(3, len(data) - 1, dtype=torch.bool)  # all the terms, those without gates, and the recent ones
     subsets[1:, GATED] = subsets[2, HISTORY:NOISE] = False
+    data[..., :CORNER, :CORNER] -= corners.mean(0)[:, None, :, None]
+    shares = trust(gather(bands.gram(data)), subsets[0]).to(corners)
+    data[..., :CORNER, :CORNER] -= (torch.tensordot(shares, corners, 1) - corners.mean(0))[:, None, :, None]
+    grams = gather(bands.gram(data))
     weights = cross_validated(grams, subsets if last else subsets[1:])
     weights = (_at_full_power(grams, weights) if last else weights).movedim(-1, 0).float()
     band = bands.index[:CORNER, :CORNER]
-    return weights, shrunk_mean(corners[:, -1] - (weights[..., band] * corners[:, :-1]).sum(1), band)
+    return weights, shrunk_mean(corners[:, -1] - (weights[..., band] * corners[:, :-1]).sum(1), shares, band)
 
 
 def _at_full_power(grams: Tensor, weights: Tensor) -> Tensor:

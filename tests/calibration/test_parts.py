@@ -4,7 +4,7 @@ import scipy.fft
 import torch
 
 from schedsampler.calibration.bands import Bands, as_planes, from_planes
-from schedsampler.calibration.fit import fit_row
+from schedsampler.calibration.fit import _at_full_power, fit_row
 from schedsampler.calibration.gates import by_window
 from schedsampler.calibration.regression import cross_validated, shrunk_mean
 from tests.helpers import randn
@@ -59,7 +59,7 @@ def test_the_last_step_keeps_the_gated_noise_that_the_target_has_and_no_more(sha
     data[0], data[-3], data[-1] = randn(3, 400, 1, 1, 32, 32) * torch.tensor([100, 2, 1]).view(3, 1, 1, 1, 1, 1)
     data[-1] += share * data[-3]
     weights, _ = fit_row(Bands(torch.eye(1), 32, 32), data, lambda rows: rows, False, True)
-    assert weights[-2, 0, 5:].tolist() == pytest.approx([share] * 7, abs=0.015)
+    assert weights[-2, 0, 5:].tolist() == pytest.approx([share] * 7, abs=0.008)
     assert not weights[-1].any()
 
 
@@ -75,6 +75,24 @@ def test_only_the_last_step_makes_up_for_detail_that_it_cannot_predict(last, wei
 def test_an_offset_keeps_only_what_chance_cannot_explain():
     """Of two groups, one has a true mean of 0 and the other one of 2. The plain mean's variance is 1/25."""
     groups = torch.arange(36).view(6, 6) // 18
-    found = shrunk_mean(2 * groups + randn(25, 400, 6, 6), groups)
+    found = shrunk_mean(2 * groups + randn(25, 400, 6, 6), torch.full((25,), 1 / 25).double(), groups)
     assert found[:, :3].square().mean() < 0.1 / 25
     assert (found[:, 3:] - 2).square().mean() == pytest.approx(1 / 25, rel=0.1)
+
+
+def test_an_image_that_strays_to_another_mode_barely_moves_the_offset():
+    """All images have a gap of 1, and one of the 25 has 50 more. The plain mean is 3."""
+    data = torch.zeros(8, 25, 1, 1, 16, 16)
+    data[-1] = 1 + 0.01 * randn(25, 1, 1, 16, 16)
+    data[-1, 0] += 50
+    _, offset = fit_row(Bands(torch.eye(1), 16, 16), data, lambda rows: rows, True, False)
+    assert (offset - 1).abs().max() < 0.1
+
+
+def test_the_last_gain_ignores_detail_that_happens_to_lie_along_the_estimate():
+    """With few images, the target's own power would move the gain by twice that chance product."""
+    estimate, detail = randn(2, 4, 1, 1, 32, 32).float()
+    grams = [Bands(torch.eye(1), 32, 32).gram(torch.stack([estimate, 0.3 * sign * detail])) for sign in (1, -1)]
+    along, against = (_at_full_power(gram, torch.zeros(1, 12, 1).double()) for gram in grams)
+    assert torch.allclose(along, against)
+    assert float(along[0, -3]) == pytest.approx(1.09**0.5 - 1, abs=0.01)
