@@ -78,15 +78,13 @@ def trained_network(data, folder):
 
 
 def measure(title, pipe, folder, request, rivals, first=SEEDS, seeds=SEEDS):
-    """Every rival runs on the `first` scoring seeds, and the three best on each error go on to all the `seeds`.
-
-    The best is taken afterwards, which can only favour them.
-    """
+    """Every rival runs on the `first` scoring seeds. If there are more `seeds`, the three best on each error go on."""
     screen, study = (Study(pipe, folder, n, request, ERRORS[:2], 90, batch_size=64) for n in (first, seeds))
     fitted = calibrated_sampler(pipe, (5, 10), request, Team(), folder / "calibration")
     rivals, theirs = [parse_sampler(name, pipe) for name in rivals], []
     for count in COUNTS:
-        theirs += study.run_all(best(screen.run_all(rivals, [count])[0], ERRORS, 3).values(), [count])[0]
+        finalists = best(screen.run_all(rivals, [count])[0], ERRORS, 3).values() if first < seeds else rivals
+        theirs += study.run_all(finalists, [count])[0]
     savings(study.run_all([fitted], (5, 10))[0], theirs, ERRORS, f"Call saving on {title}, {seeds} seeds")
     return fitted
 
