@@ -4,15 +4,13 @@ import atexit
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 if TYPE_CHECKING:
     from accelerate import PartialState
-
-T = TypeVar("T")
 
 
 class Team:
@@ -35,7 +33,7 @@ class Team:
     def leads(self) -> bool:
         return self.rank == 0
 
-    def share(self, items: Sequence[T]) -> Sequence[T]:
+    def share[T](self, items: Sequence[T]) -> Sequence[T]:
         """This process's items. Shares are not padded, so every item is in exactly one."""
         return items[self.rank :: self.size]
 

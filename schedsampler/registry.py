@@ -3,11 +3,9 @@
 from collections.abc import Callable
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
-from typing import Any, TypeVar
+from typing import Any
 
 from schedsampler.checks import one_of
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 class PluginError(ValueError):
@@ -35,7 +33,7 @@ class Registry:
             found.setdefault(point.name, []).append(f"{package} ({point.value})")
         return dict(sorted(found.items()))
 
-    def register(self, name: str, function: F) -> F:
+    def register[F: Callable[..., Any]](self, name: str, function: F) -> F:
         """Make `function` available as `name` in this process."""
         if not isinstance(name, str) or not name or not callable(function):
             raise TypeError(f"Register a {self.kind} with a name and a function, not {name!r} and {function!r}.")

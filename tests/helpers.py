@@ -1,9 +1,10 @@
 """Loops and exact networks that are written without the package's own conversions."""
 
-import inspect
 import math
 
 import torch
+
+from schedsampler.signatures import signature
 
 SD = {"beta_start": 0.00085, "beta_end": 0.012, "beta_schedule": "scaled_linear"}
 FLOW = {"prediction_type": "flow_prediction"}
@@ -50,9 +51,7 @@ def wobble(x, t):
 
 def loop(scheduler, x, network=wobble, start=0, **step_options):
     """A loop that honours the whole contract, for any scheduler."""
-    accepted = {
-        key: value for key, value in step_options.items() if key in inspect.signature(scheduler.step).parameters
-    }
+    accepted = {key: value for key, value in step_options.items() if key in signature(scheduler.step).parameters}
     scale = getattr(scheduler, "scale_model_input", lambda x, t: x)
     for t in scheduler.timesteps[start:]:
         x = scheduler.step(network(scale(x, t), t), t, x, **accepted).prev_sample

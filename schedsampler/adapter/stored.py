@@ -1,6 +1,5 @@
 """How the scheduler is made from a config, saved and loaded. A calibration lives in a file beside the config."""
 
-import inspect
 import os
 import warnings
 from collections.abc import Mapping
@@ -17,6 +16,7 @@ from schedsampler.adapter.config import CORRECTIONS, FORMAT, FORMAT_KEY, resolve
 from schedsampler.calibration.store import FILE, Calibration
 from schedsampler.checks import one_of
 from schedsampler.files import read_object, replacing, write_bytes
+from schedsampler.signatures import signature
 
 CALIBRATED_KEY = "_calibrated"
 _HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "revision", "token")
@@ -40,7 +40,7 @@ class Stored(ConfigMixin):
     @classmethod
     def defaults(cls) -> dict[str, Any]:
         """The options that choose a sampler, as opposed to describing the model, with their default values."""
-        parameters = inspect.signature(cls).parameters
+        parameters = signature(cls).parameters
         return {key: parameters[key].default for key in _SAMPLER_OPTIONS}
 
     @classmethod
@@ -50,7 +50,7 @@ class Stored(ConfigMixin):
             raise TypeError(
                 f"from_config needs a config, such as `pipe.scheduler.config`, not a {type(config).__name__}."
             )
-        known = inspect.signature(cls).parameters.keys()
+        known = signature(cls).parameters.keys()
         for key in options:
             one_of("option", key, known)
         source = resolve(config) | options

@@ -1,6 +1,5 @@
 """Run the user's own pipeline call on fitting seeds, and watch or steer its steps."""
 
-import inspect
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -16,6 +15,7 @@ from schedsampler.processes import Team
 from schedsampler.sampling.generate import Stop, generators_for, using
 from schedsampler.sampling.request import FITTING_SEEDS, for_images
 from schedsampler.scheduler import OptimalScheduler
+from schedsampler.signatures import signature
 
 _CONDITIONS = ("prompt", "class_labels", "prompt_embeds", "image_embeds")
 _RESERVED = ("num_inference_steps", "timesteps", "sigmas", "latents")
@@ -57,7 +57,7 @@ class Driver:
             raise ValueError(f"Calibration sets {', '.join(reserved)} itself. Use `steps` and `seed`.")
         self.pipe, self.team = pipe, team
         self.arguments = {key: value for key, value in arguments.items() if not key.endswith(_NO_MATTER)}
-        self._parameters = inspect.signature(pipe.__call__).parameters
+        self._parameters = signature(pipe.__call__).parameters
         self._first_seed = FITTING_SEEDS + 4096 * whole_number("seed", seed, 0, 2**18)
         self._batch_size = 32 if batch_size is None else whole_number("batch_size", batch_size)
         self._condition = next((key for key in _CONDITIONS if arguments.get(key) is not None), None)

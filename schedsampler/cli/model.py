@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from schedsampler.signatures import signature
+
 if TYPE_CHECKING:
     from schedsampler.processes import Team
     from schedsampler.sampling.request import Request
@@ -36,7 +38,7 @@ class ModelOptions:
         bool, Option(help="Keep the model's safety checker. An image that it blanks cannot be measured.")
     ] = True
 
-    def load(self, seed: int, team: "Team") -> tuple[Any, "Request"]:
+    def load(self, seed: int, team: Team) -> tuple[Any, Request]:
         """The pipeline, and what to ask it for."""
         from schedsampler.sampling.loading import load_pipeline
         from schedsampler.sampling.options import parse_options
@@ -59,8 +61,8 @@ class ModelOptions:
 
 def with_model_options(command: Callable[..., None]) -> Callable[..., None]:
     """Show typer the fields of `ModelOptions` in place of the command's first parameter."""
-    shared = inspect.signature(ModelOptions).parameters
-    _, *own = inspect.signature(command).parameters.values()
+    shared = signature(ModelOptions).parameters
+    _, *own = signature(command).parameters.values()
 
     @functools.wraps(command)
     def run(**values: Any) -> None:

@@ -24,7 +24,7 @@ def show(headers: Sequence[str], rows: Iterable[Sequence[object]], title: str = 
     console.print(table)
 
 
-def show_evaluation(result: "Evaluation") -> None:
+def show_evaluation(result: Evaluation) -> None:
     peers = {"FID": result.fid, "KID": result.kid} if result.fid else {}
     rows = [
         [

@@ -1,7 +1,6 @@
 """Call a pipeline so that each image depends on its own seed and prompt alone."""
 
 import functools
-import inspect
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 
 from schedsampler.checks import suspecting
 from schedsampler.sampling.request import Request
+from schedsampler.signatures import signature
 
 
 class Stop(Exception):
@@ -35,7 +35,7 @@ def using(pipe: Any, scheduler: Any, generators: list[torch.Generator]) -> Itera
 
     before, bar = pipe.scheduler, vars(pipe).get("_progress_bar_config")
     try:
-        if "generator" in inspect.signature(step).parameters:
+        if "generator" in signature(step).parameters:
             scheduler.step = seeded
         pipe.scheduler, pipe._progress_bar_config = scheduler, {"disable": True}
         yield

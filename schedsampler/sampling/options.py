@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterable, Mapping, Sequence
 from inspect import Parameter
 from numbers import Real
-from types import NoneType, UnionType
+from types import NoneType
 from typing import Any, Literal, Union, get_args, get_origin
 
 # Lenient, since diffusers' annotations are: many take a list where they name one value, or a float for a bool.
@@ -31,7 +31,7 @@ def parse_options(pairs: Iterable[str]) -> dict[str, Any]:
             raise ValueError(f"Write an option as key=value, not {pair!r}.")
         try:
             options[key] = ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
-        except (ValueError, SyntaxError):
+        except ValueError, SyntaxError:
             options[key] = text
     return options
 
@@ -50,6 +50,6 @@ def check_types(options: Mapping[str, Any], parameters: Mapping[str, Parameter])
 
 def _types_in(annotation: Any) -> list[Any]:
     origin, members = get_origin(annotation), get_args(annotation)
-    if origin in (Union, UnionType):
+    if origin is Union:
         return [kind for member in members if member is not NoneType for kind in _types_in(member)]
     return [type(member) for member in members if member is not None] if origin is Literal else [origin or annotation]

@@ -1,6 +1,5 @@
 """What to ask a pipeline for: seeds, prompts and its other arguments."""
 
-import inspect
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,6 +9,7 @@ from torch import Tensor
 
 from schedsampler.checks import one_of, whole_number
 from schedsampler.sampling.options import check_types
+from schedsampler.signatures import signature
 
 FITTING_SEEDS = 2**31
 """Seeds from here up are kept for calibration, so that no run is scored on a seed that it was fitted on."""
@@ -28,7 +28,7 @@ class Request:
     def keywords(self, pipe: Any, indices: Sequence[int]) -> dict[str, Any]:
         """What to pass to the pipeline for these images, seeds aside."""
         whole_number("seed", self.seed, 0, FITTING_SEEDS - 1 - max(indices))
-        known = inspect.signature(pipe.__call__).parameters
+        known = signature(pipe.__call__).parameters
         for key in self.arguments:
             one_of("pipeline argument", key, [name for name in known if name not in _OURS] or ["(none)"])
         check_types(self.arguments, known)

@@ -4,7 +4,6 @@ optimal    karras:solver=second,rho=5    unipc:use_karras_sigmas=True    HeunDis
 """
 
 import copy
-import inspect
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -20,6 +19,7 @@ from schedsampler.files import digest
 from schedsampler.sampling.loading import needs_integer_timesteps
 from schedsampler.sampling.options import check_types, parse_options
 from schedsampler.scheduler import OptimalScheduler
+from schedsampler.signatures import signature
 from schedsampler.solvers.grid import converged_options
 
 STOCK = {
@@ -91,7 +91,7 @@ def parse_sampler(text: str, pipe: Any) -> Sampler:
     if name in STOCK or name in stock_classes:
         sampler = _stock(text, getattr(diffusers, STOCK.get(name, name)), config, options)
     else:
-        check_types(options, inspect.signature(OptimalScheduler).parameters)
+        check_types(options, signature(OptimalScheduler).parameters)
         if one_of("sampler", name, names) == CONVERGED:
             options = converged_options(OptimalScheduler.from_config(config).levels) | options
         else:
@@ -123,10 +123,10 @@ def scheduler_sampler(name: str, scheduler: OptimalScheduler, python: str) -> Sa
 
 def _schedule_options(name: str, options: dict[str, Any]) -> dict[str, Any]:
     """Keywords that the scheduler does not take belong to the schedule."""
-    known = inspect.signature(OptimalScheduler).parameters
+    known = signature(OptimalScheduler).parameters
     result = {"schedule": name} | {key: value for key, value in options.items() if key in known}
     if extra := {key: value for key, value in options.items() if key not in known}:
-        check_types(extra, inspect.signature(registry.schedules.get(name)).parameters)
+        check_types(extra, signature(registry.schedules.get(name)).parameters)
         result["schedule_options"] = extra
     return result
 
@@ -139,7 +139,7 @@ def _with_defaults(options: dict[str, Any], config: Any) -> dict[str, Any]:
 
 
 def _stock(name: str, kind: type, config: Any, options: dict[str, Any]) -> Sampler:
-    known = inspect.signature(kind).parameters
+    known = signature(kind).parameters
     for key in options:
         one_of(f"option of {kind.__name__}", key, known)
     check_types(options, known)

@@ -1,11 +1,12 @@
 """A pipeline for unconditional pixel models that works with every scheduler."""
 
-import inspect
 from typing import Any
 
 import torch
 from diffusers import DDPMPipeline, ImagePipelineOutput
 from diffusers.utils.torch_utils import randn_tensor
+
+from schedsampler.signatures import signature
 
 
 class UnconditionalPipeline(DDPMPipeline):
@@ -23,9 +24,9 @@ class UnconditionalPipeline(DDPMPipeline):
         size = unet.config.sample_size
         shape = (batch_size, unet.config.in_channels, *((size, size) if isinstance(size, int) else size))
         scheduler.set_timesteps(num_inference_steps, device=device)
-        seeded = {"generator": generator} if "generator" in inspect.signature(scheduler.step).parameters else {}
+        seeded = {"generator": generator} if "generator" in signature(scheduler.step).parameters else {}
         learns_variance = scheduler.config.get("variance_type") in ("learned", "learned_range")
-        keeps_variance = learns_variance and "variance_type" in inspect.signature(type(scheduler)).parameters
+        keeps_variance = learns_variance and "variance_type" in signature(type(scheduler)).parameters
         x = randn_tensor(shape, generator=generator, device=device, dtype=torch.float32)
         x = x * getattr(scheduler, "init_noise_sigma", 1.0)  # flow schedulers have neither hook
         scale = getattr(scheduler, "scale_model_input", lambda x, t: x)

@@ -7,7 +7,6 @@ Notation, used throughout the package. The forward process at time t is Y = a * 
     horizon = g(1)                 the paper's T'
 """
 
-import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -16,6 +15,7 @@ from torch import Tensor
 
 from schedsampler import registry
 from schedsampler.checks import suspecting
+from schedsampler.signatures import signature
 
 
 def sigma_of(g: Tensor | float) -> Tensor:
@@ -42,10 +42,10 @@ class Schedule:
         self.name = name
         self.options = dict(options or {})
         self.function: Callable[..., Tensor] = registry.schedules.get(name)
-        signature = inspect.signature(self.function)
-        self.needs_levels = "levels" in signature.parameters
+        declared = signature(self.function)
+        self.needs_levels = "levels" in declared.parameters
         try:
-            signature.bind(None, None, **self._keywords(torch.empty(0)))
+            declared.bind(None, None, **self._keywords(torch.empty(0)))
         except TypeError as error:
             raise ValueError(f"The schedule {name!r} cannot take the options {self.options}: {error}.") from error
 

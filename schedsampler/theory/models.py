@@ -36,7 +36,7 @@ class GaussianMixture:
         if self.weights.shape != (count,):
             raise ValueError(f"Got {self.weights.numel()} weights for {count} components.")
 
-    def forward_law(self, g: float) -> "GaussianMixture":
+    def forward_law(self, g: float) -> GaussianMixture:
         """The law of Y when the schedule has reached g."""
         a = math.exp(-g)
         return GaussianMixture(a * self.means, a**2 * self.variances + 1 - a**2, self.weights)

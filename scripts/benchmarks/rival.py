@@ -1,6 +1,6 @@
 """skrample's strongest settings beside stock and calibrated, after the call-saving benchmark has run.
 
-It needs Python 3.12 and `pip install skrample`.
+It needs `pip install skrample`.
 """
 
 from itertools import product

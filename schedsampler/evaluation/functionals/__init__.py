@@ -5,7 +5,6 @@ G(m) = <u, mean of phi under m> with |u| = 1, and its error is the largest of th
 features. The built-in ones divide by sqrt(d), so that this distance is a root mean square over features.
 """
 
-import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,6 +13,7 @@ import torch
 from torch import Tensor
 
 from schedsampler import registry
+from schedsampler.signatures import signature
 
 DEFAULT = ("moments", "spectrum", "fourier")
 
@@ -65,7 +65,7 @@ def _one(spec: Any) -> Functional:
         plugin = found if isinstance(found, Functional) else Functional(found)
         if arguments:
             try:
-                inspect.signature(plugin.features).bind(None, *arguments)
+                signature(plugin.features).bind(None, *arguments)
             except TypeError as error:
                 raise ValueError(f"The functional {name!r} cannot take the argument {arguments[0]!r}.") from error
         return Functional(lambda images: plugin.features(images, *arguments), plugin.outer, spec, plugin.features)
