@@ -58,6 +58,8 @@ def ddim():
 def ldm():
     kinds = {"down_block_types": ("DownEncoderBlock2D",) * 2, "up_block_types": ("UpDecoderBlock2D",) * 2}
     parts = d.VQModel(**kinds, **BLOCKS), unet(in_channels=6), d.DDIMScheduler(clip_sample=False)
+    # A random codebook has near ties, which would turn a rounding error in the latents into another code.
+    parts[0].quantize.register_forward_hook(lambda _, latents, result: (*latents, *result[1:]))
     return d.LDMSuperResolutionPipeline(*parts), {"image": picture()}
 
 
