@@ -195,6 +195,14 @@ def test_version(cli):
     assert cli("--version") == f"schedsampler {version('schedsampler')}\n"
 
 
+@pytest.mark.parametrize(("sampler", "status", "last"), [("optimal", 0, "The images are in"), ("nope", 1, "Error: ")])
+def test_a_command_has_the_last_word(sampler, status, last):
+    command = [sys.executable, "-m", "schedsampler", "sample", "exact", "-n", "1", "-s", sampler]
+    result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    assert result.returncode == status
+    assert result.stdout.splitlines()[-1].startswith(last)
+
+
 def test_paper_and_evaluate_import_no_model_library():
     modules = ("report.paper", "theory.experiments", "evaluation.evaluate")
     code = f"import sys, {', '.join(f'schedsampler.{name}' for name in modules)}; print(*sys.modules)"
