@@ -227,9 +227,11 @@ class OptimalScheduler(Stored, SchedulerMixin):
             self._estimates = deque(maxlen=max(HISTORY, self._solver.table.history if self._solver else 0))
         elif sample.shape != self._estimates[0].shape:
             raise ValueError(f"The sample's shape changed mid-run, from {self._estimates[0].shape} to {sample.shape}.")
-        elif self._solver and self._renoised:
-            self._calibrated.decline("the pipeline adds noise between steps, as inpainting does")
-            self._solver = None
+        elif self._solver:
+            x, output = (self._solver.oriented(index, seen) for seen in (x, output))
+            if self._renoised:
+                self._calibrated.decline("the pipeline adds noise between steps, as inpainting does")
+                self._solver = None
 
         scales = (self._solver.scales if self._solver else self._scales)[index]
         estimate = denoise(self._reading(*scales), x, output, self._bounds)
@@ -238,6 +240,8 @@ class OptimalScheduler(Stored, SchedulerMixin):
         castable = self._solver and torch.amp.is_autocast_available(x.device.type)
         with torch.autocast(x.device.type, enabled=False) if castable else nullcontext():
             result = self._advance(index, x, alpha, generator)
+        if self._solver:
+            result = self._solver.oriented(index + 1, result)
         self._cursor.leave(index)
         if self._cursor.index is None:
             self._estimates.clear()

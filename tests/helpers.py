@@ -49,6 +49,11 @@ def wobble(x, t):
     return 0.8 * x + 0.3 * torch.sin(2 * x + t / 300)
 
 
+def lopsided(x, t):
+    """One that also tells height from width."""
+    return 0.8 * x + 0.3 * torch.sin(2 * x.roll(1, -1) + t / 300)
+
+
 def loop(scheduler, x, network=wobble, start=0, **step_options):
     """A loop that honours the whole contract, for any scheduler."""
     accepted = {key: value for key, value in step_options.items() if key in signature(scheduler.step).parameters}

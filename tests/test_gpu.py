@@ -13,7 +13,8 @@ from schedsampler import OptimalScheduler, SmoothFunctionalError, calibrate, eva
 from schedsampler.sampling.exact import exact_pipeline
 from tests import tiny
 from tests.adapter.test_pipelines import DIFFUSION, FLOW, swap
-from tests.helpers import loop, randn, ready, rmse
+from tests.conftest import ROOT
+from tests.helpers import loop, lopsided, randn, ready, rmse
 
 pytestmark = [
     pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device"),
@@ -84,6 +85,14 @@ def test_autocast_does_not_reach_the_step(name):
     with torch.autocast("cuda", torch.bfloat16):
         cast = loop(ready(scheduler, 5, device="cuda"), x, generator=torch.Generator().manual_seed(0))
     assert torch.equal(cast, plain)
+
+
+def test_guided_steps_equal_the_cpus():
+    scheduler = OptimalScheduler.from_pretrained(ROOT / "tests/stored/3/calibration")
+    here, there = (
+        loop(ready(scheduler, 8, device=device), X[..., :8, :8].to(device), lopsided) for device in ("cpu", "cuda")
+    )
+    assert rmse(there.cpu(), here) < 1e-4 * here.std()
 
 
 @pytest.mark.usefixtures("without_tf32")

@@ -15,7 +15,7 @@ from schedsampler.sampling.exact import exact_pipeline
 from schedsampler.sampling.runs import sample
 from schedsampler.sampling.samplers import parse_sampler
 from tests.conftest import ROOT
-from tests.helpers import loop, ready
+from tests.helpers import loop, lopsided, ready
 
 STORED = ROOT / "tests" / "stored" / "1"
 
@@ -29,6 +29,20 @@ def test_calibration_gives_the_samples_that_it_gave(version, steps):
     expected = json.loads((folder / "samples.json").read_text())[str(steps)]
     assert scheduler.calibration.checks[steps].kept
     assert loop(ready(scheduler, steps), x)[0, :, 2, ::3].flatten().tolist() == pytest.approx(expected, rel=1e-3)
+
+
+def test_guided_calibration_gives_the_samples_that_it_gave():
+    folder = STORED.with_name("3")
+    scheduler = ready(OptimalScheduler.from_pretrained(folder / "calibration"), 8)
+    found = loop(scheduler, torch.arange(192.0).square().sin().view(1, 3, 8, 8), lopsided)
+    expected = json.loads((folder / "samples.json").read_text())
+    assert found[0, :, 2, ::3].flatten().tolist() == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize(("version", "start"), [("1", "31bba2254710"), ("2", "e389492851b5"), ("3", "7fbc998a02d7")])
+def test_calibration_keeps_the_checksum_by_which_runs_resume(version, start):
+    scheduler = OptimalScheduler.from_pretrained(STORED.with_name(version) / "calibration")
+    assert scheduler.calibration.checksum().startswith(start)
 
 
 def test_calibration_that_is_saved_again_keeps_its_format():

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +13,8 @@ from schedsampler.adapter.config import bounds_of, levels_of, signature_of
 from schedsampler.calibration import realism
 from schedsampler.calibration.driving import Driver, Tap
 from schedsampler.calibration.fit import fit_table
-from schedsampler.calibration.knobs import turned
+from schedsampler.calibration.guidance import is_square, transposed_calls
+from schedsampler.calibration.knobs import at_rest, turned
 from schedsampler.calibration.path import Paths
 from schedsampler.calibration.reference import Converged, Reference
 from schedsampler.calibration.step import Table
@@ -97,16 +98,20 @@ class _Job:
     def _converged(self, horizon: float | None = None) -> Tap:
         return Converged.from_config(self.config, clip_sample=False, pixel_corrections=False, horizon=horizon)
 
-    def _tables(self, images: int, horizon: float | None = None) -> list[Table]:
-        """One for each step count, fitted to the converged run from this horizon."""
-        driver, tables = self.driver, []
+    def _fitter(self, images: int, horizon: float | None = None) -> Callable[..., Table]:
+        """Fits a table to the converged run from this horizon, which stays in memory for as long as the fitter does."""
+        driver = self.driver
         reference = Reference(driver, self._converged(horizon), self.calls, images, self.limit)
         self.calibration = Calibration(signature_of(self.config), driver.shape, reference.colours)
         paths = Paths(reference)
-        for path in map(paths.cheapest, self.counts):
-            tables.append(table := Table.blank(reference.grid[path], paths.told(path), driver.shape))
+
+        def fit(steps: int, transposed: tuple[int, ...] = ()) -> Table:
+            path = paths.cheapest(steps)
+            table = Table.blank(reference.grid[path], paths.told(path), driver.shape, transposed)
             fit_table(driver, self._tap(table), table, reference, path)
-        return tables
+            return table
+
+        return fit
 
     def _conclude(self, table: Table, measure: str, images: int, calibrated: float, uncalibrated: float) -> None:
         steps, kept = len(table.told), calibrated < uncalibrated
@@ -127,7 +132,7 @@ class _Job:
             return driver.gather(rows, len(fresh))
 
         with self._bar(images * (calls + sum(counts)) + len(fresh) * (calls + 2 * sum(counts))) as driver.advance:
-            tables, truth = self._tables(images), finals(self._converged(), calls)
+            tables, truth = list(map(self._fitter(images), counts)), finals(self._converged(), calls)
             for steps, table in zip(counts, tables, strict=True):
                 # Each image's own RMSE, averaged: one image that lands in another mode should not outvote the rest.
                 squares = ((finals(self._tap(t), steps) - truth).square().flatten(1) for t in (table, None))
@@ -135,19 +140,39 @@ class _Job:
                 self._conclude(table, "the mean RMSE to the converged run", len(fresh), *errors)
         return self.calibration
 
+    def _guidable(self) -> list[int]:
+        """The counts to try guidance at. A model with a prompt may meet a ControlNet, whose image stays upright."""
+        return [steps for steps in self.counts if transposed_calls(steps) and not self.driver.conditional]
+
+    def _untuned(self, judge: realism.Judge, seeds: range) -> list[Table]:
+        """A table for each count, from the horizon that comes closest, and with guidance where that comes closer."""
+        model = levels_of(self.config)
+        horizon = realism.best_horizon(
+            lambda horizon: judge.error(self._converged(horizon), realism.HORIZON_CALLS, seeds), model
+        )
+        fit = self._fitter(self.affordable, horizon)
+
+        def error(table: Table) -> float:
+            return judge.error(self._tap(turned(table, at_rest(table), model)), len(table.told), seeds)
+
+        tables = {steps: fit(steps) for steps in self.counts}
+        if is_square(self.driver.shape):
+            for steps in self._guidable():
+                tables[steps] = min(tables[steps], fit(steps, transposed_calls(steps)), key=error)
+        return list(tables.values())
+
     def towards_real(self, judge: realism.Judge, images: int) -> Calibration:
         driver, counts, model = self.driver, self.counts, levels_of(self.config)
-        seeds = realism.Seeds(images, driver.team.size)
-        with self._bar(seeds.calls(counts) + self.affordable * (self.calls + sum(counts))) as driver.advance:
-            horizon = realism.best_horizon(
-                lambda horizon: judge.error(self._converged(horizon), realism.HORIZON_CALLS, seeds.horizon), model
-            )
-            for steps, fitted in zip(counts, self._tables(self.affordable, horizon), strict=True):
+        seeds, guided = realism.Seeds(images, driver.team.size), self._guidable()
+        fitting = self.affordable * (self.calls + sum(counts) + sum(guided))
+        with self._bar(seeds.calls(counts, guided) + fitting) as driver.advance:
+            for steps, fitted in zip(counts, self._untuned(judge, seeds.trial), strict=True):
 
                 def features(knobs: Tensor, some: range, fitted: Table = fitted) -> Tensor:
                     return judge.features(self._tap(turned(fitted, knobs, model)), len(fitted.told), some)
 
-                table = turned(fitted, realism.best_knobs(features, judge.target, seeds.a_round), model)
+                knobs = realism.best_knobs(features, judge.target, seeds.a_round, at_rest(fitted))
+                table = turned(fitted, knobs, model)
                 both = (judge.features(self._tap(t), steps, seeds.fresh) for t in (table, None))
                 errors = (distance(rows, judge.held_out).error for rows in both)
                 self._conclude(table, "the distance to held-out real images", len(seeds.fresh), *errors)

@@ -35,7 +35,7 @@ def by_contrast(noise: Tensor, change: Tensor, estimate: Tensor, sigma: float) -
     return noise * (contrast / (contrast + 2 * sigma))
 
 
-BY_FORMAT: dict[int, Gates] = {1: by_contrast, 2: by_window}
+BY_FORMAT: dict[int, Gates] = {1: by_contrast, 2: by_window, 3: by_window}
 
 
 @lru_cache(8)

@@ -6,22 +6,29 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from schedsampler.calibration.guidance import push
 from schedsampler.calibration.step import GATED, NOISE, Table
 from schedsampler.solvers.levels import Levels
 from schedsampler.solvers.tables import build_table
 
-KNOBS = 11
+KNOBS, GUIDANCE_KNOBS = 11, 2
 
 _COARSE, _MIDDLE, _FINE = slice(4), slice(4, 8), slice(8, None)
+_USUAL_GUIDANCE = 1.3
+
+
+def at_rest(table: Table) -> Tensor:
+    """Each of the table's knobs, at 0."""
+    return torch.zeros(KNOBS + GUIDANCE_KNOBS * bool(table.transposed), dtype=torch.float64)
 
 
 def turned(table: Table, knobs: Tensor, model: Levels) -> Table:
     """A knob's unit is a just visible change, whatever the number of steps.
 
     On the way down they change the level that the first calls are told, scale the noise that is kept, extrapolate D,
-    and add contrast. The rest change the last step.
+    and add contrast. The next four change the last step, and any after those the guidance of coarse and finer shapes.
     """
-    told, coarse, middle, fine, momentum, fine_momentum, contrast, grain, lean, *gains = knobs.tolist()
+    told, coarse, middle, fine, momentum, fine_momentum, contrast, grain, lean, *gains = knobs[:KNOBS].tolist()
     steps, weights = len(table.told), table.weights.clone()
     rows = build_table("first", table.grid, model)
     kept, pull = torch.tensor([(row.sample, row.estimates[0]) for row in rows]).T[..., None, None]
@@ -31,6 +38,10 @@ def turned(table: Table, knobs: Tensor, model: Levels) -> Table:
     weights[:, NOISE, :, _MIDDLE] += 0.05 / steps * middle * kept
     weights[:, NOISE, :, _FINE] += 0.025 / steps * fine * kept
     weights[:, 0, :, 1:] += 0.06 * contrast * (1 - u) * pull
+    if table.transposed:
+        guidance, (outlines, details) = push(table, model)[..., None, None], _USUAL_GUIDANCE + 0.4 * knobs[KNOBS:]
+        weights[..., _COARSE] += outlines * guidance
+        weights[..., _COARSE.stop :] += details * guidance
     if steps > 1:
         ahead = steps * 4 * u * (1 - u) * pull
         weights[:, 1] += 0.04 * momentum * ahead

@@ -1,7 +1,8 @@
 """Calibration against real images.
 
 A network's converged run is not the closest that it can come to real data. So the run to copy gets the horizon that
-comes closest, and the fitted table's knobs are then turned by Gauss-Newton steps on the distance between mean features.
+comes closest, the table gets `guidance` if that helps, and its knobs are then turned by Gauss-Newton steps on the
+distance between mean features.
 """
 
 import math
@@ -12,7 +13,7 @@ import torch
 from torch import Tensor
 
 from schedsampler.calibration.driving import Driver, Tap
-from schedsampler.calibration.knobs import KNOBS
+from schedsampler.calibration.knobs import GUIDANCE_KNOBS, KNOBS
 from schedsampler.evaluation.arrays import Reading
 from schedsampler.evaluation.features import Extractor, common_shape
 from schedsampler.evaluation.functionals import Spec, resolve
@@ -45,13 +46,14 @@ class Seeds:
 
     def __init__(self, images: int, processes: int) -> None:
         self.a_round = max(images, processes)
-        self.horizon = range(max(self.a_round // 2, processes))
-        self.fresh = range(self.a_round * ROUNDS, self.a_round * ROUNDS + len(self.horizon))
+        self.trial = range(max(self.a_round // 2, processes))
+        self.fresh = range(self.a_round * ROUNDS, self.a_round * ROUNDS + len(self.trial))
 
-    def calls(self, counts: Iterable[int]) -> int:
-        """The network calls that they take, if three horizons are tried."""
-        images = ROUNDS * (self.a_round + KNOBS * min(_PROBES, self.a_round)) + 2 * len(self.fresh)
-        return 3 * HORIZON_CALLS * len(self.horizon) + sum(counts) * images
+    def calls(self, counts: Iterable[int], guided: Iterable[int]) -> int:
+        """The network calls that they take, if three horizons are tried and the `guided` counts keep their guidance."""
+        a_knob, trial = ROUNDS * min(_PROBES, self.a_round), len(self.trial)
+        images = ROUNDS * self.a_round + KNOBS * a_knob + 2 * len(self.fresh)
+        return 3 * HORIZON_CALLS * trial + sum(counts) * images + sum(guided) * (2 * trial + GUIDANCE_KNOBS * a_knob)
 
 
 class Judge:
@@ -110,13 +112,15 @@ def best_horizon(error: Callable[[float], float], model: Levels) -> float | None
     return best
 
 
-def best_knobs(features: Callable[[Tensor, range], Tensor], target: Callable[[], Tensor], images: int) -> Tensor:
+def best_knobs(
+    features: Callable[[Tensor, range], Tensor], target: Callable[[], Tensor], images: int, knobs: Tensor
+) -> Tensor:
     """`features` are those of some fitting images under a setting of the knobs, and their mean is to reach `target`.
 
-    Each round has `images` new seeds, and measures the slopes anew. The rounds so far are averaged, with more weight
-    on the later ones, which lie closer to the answer.
+    The search starts from `knobs`. Each round has `images` new seeds, and measures the slopes anew. The rounds so far
+    are averaged, with more weight on the later ones, which lie closer to the answer.
     """
-    knobs, axes = torch.zeros(KNOBS, dtype=torch.float64), torch.eye(KNOBS, dtype=torch.float64)
+    axes = torch.eye(len(knobs), dtype=torch.float64)
     seen, slopes = [], []
     for turn in range(ROUNDS):
         seeds, probes = range(turn * images, (turn + 1) * images), min(_PROBES, images)

@@ -32,19 +32,22 @@ class Table:
 
     `grid` holds the K + 1 true levels, and `told` the K that the network is told. `weights` is K x terms x channels x
     bands, and `offsets` is K x channels x the lowest CORNER x CORNER frequencies, or as many as there are.
+    `transposed` lists the calls that see the sample with height and width swapped, for `guidance`.
     """
 
     grid: Tensor
     told: Tensor
     weights: Tensor
     offsets: Tensor
+    transposed: tuple[int, ...] = ()
 
     @classmethod
-    def blank(cls, grid: Tensor, told: Tensor, shape: tuple[int, ...]) -> Self:
+    def blank(cls, grid: Tensor, told: Tensor, shape: tuple[int, ...], transposed: tuple[int, ...] = ()) -> Self:
         """The first-order solver, for samples of this shape."""
         _, channels, _, height, width = as_planes(torch.empty(1, *shape, device="meta")).shape
         weights = torch.zeros(len(told), min(len(told), _LONGEST_HISTORY) - NOISE, channels, BANDS)
-        return cls(grid, told, weights, torch.zeros(len(told), channels, min(height, CORNER), min(width, CORNER)))
+        offsets = torch.zeros(len(told), channels, min(height, CORNER), min(width, CORNER))
+        return cls(grid, told, weights, offsets, transposed)
 
     @property
     def history(self) -> int:
@@ -62,6 +65,10 @@ class CalibratedSolver:
         self.scales = model.pairs(table.grid)
         self.weights, self.offsets = table.weights.to(like), table.offsets.to(like)
         self._gates, self._gated = gates, table.weights[:, GATED].flatten(1).any(1).tolist()
+
+    def oriented(self, index: int, x: Tensor) -> Tensor:
+        """From upright to the way that this call sees the sample, or back."""
+        return x.mT.contiguous() if index in self.table.transposed else x
 
     def expand(self, index: int, x: Tensor, estimates: Sequence[Tensor], gated: bool) -> tuple[Tensor, Tensor]:
         """The first-order step, and the modes of every term. Terms that need more history than there is are 0."""

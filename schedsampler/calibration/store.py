@@ -1,7 +1,7 @@
 """A calibration, and its file: safetensors, with a JSON header in the metadata."""
 
 import json
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,8 +12,10 @@ from torch import Tensor
 from schedsampler.calibration.step import Table
 from schedsampler.files import digest, write_bytes
 
-FORMAT = 2
+FORMAT = 3
 FILE = "calibration.safetensors"
+
+_TENSORS = ("grid", "told", "weights", "offsets")
 
 
 @dataclass(frozen=True)
@@ -50,8 +52,10 @@ class Calibration:
 
     def _parts(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         checks = {str(steps): asdict(check) for steps, check in self.checks.items()}
-        header = {"signature": self.signature, "shape": self.shape, "checks": checks}
-        tensors = {f"{k}.{name}": value for k, table in self.tables.items() for name, value in vars(table).items()}
+        header: dict[str, Any] = {"signature": self.signature, "shape": self.shape, "checks": checks}
+        if transposed := {str(k): table.transposed for k, table in self.tables.items() if table.transposed}:
+            header["transposed"] = transposed
+        tensors = {f"{k}.{name}": getattr(table, name) for k, table in self.tables.items() for name in _TENSORS}
         return header, {
             name: value.contiguous().clone() for name, value in {"colours": self.colours, **tensors}.items()
         }
@@ -80,7 +84,9 @@ class Calibration:
         if version > FORMAT:
             raise ValueError(f"The calibration {path} has format {version}; upgrade schedsampler to read it.")
         counts = [int(name.partition(".")[0]) for name in tensors if name.endswith(".grid")]
-        tables = {k: Table(*(tensors[f"{k}.{part.name}"] for part in fields(Table))) for k in sorted(counts)}
+        tables = {k: Table(**{name: tensors[f"{k}.{name}"] for name in _TENSORS}) for k in sorted(counts)}
+        for steps, calls in header.get("transposed", {}).items():
+            tables[int(steps)].transposed = tuple(calls)
         checks = {int(steps): Check(**check) for steps, check in header["checks"].items()}
         return cls(header["signature"], tuple(header["shape"]), tensors["colours"], tables, checks, version)
 

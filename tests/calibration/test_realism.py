@@ -35,7 +35,7 @@ def test_search_finds_the_setting_behind_curved_and_noisy_features():
     def mean(knobs):
         return (knobs + 0.05 * knobs**2) @ slopes
 
-    found = best_knobs(lambda knobs, seeds: mean(knobs) + noise[seeds], lambda: mean(truth), 64)
+    found = best_knobs(lambda knobs, seeds: mean(knobs) + noise[seeds], lambda: mean(truth), 64, 0 * truth)
     assert torch.allclose(found, truth, atol=0.05)
 
 

@@ -47,7 +47,7 @@ def test_missing_or_newer_file(scheduler):
     FILE.unlink()
     with pytest.raises(FileNotFoundError, match="saved with a calibration"):
         OptimalScheduler.from_pretrained("saved")
-    save_file({}, FILE, {"format_version": "3"})
+    save_file({}, FILE, {"format_version": "4"})
     with pytest.raises(ValueError, match="upgrade schedsampler"):
         OptimalScheduler.from_pretrained("saved")
 
