@@ -82,6 +82,8 @@ def main(
     *again, default_again = (
         [unseen.run(r.sampler, r.calls) for r in runs if r.calls in (5, 10, 20)] for runs in (ours, theirs, default)
     )
+    fifty = [r for r in theirs if r.calls == 50]
+    fifty_again = [unseen.run(r.sampler, r.calls) for r in fifty]
     if team.leads:
         errors(ours + default + theirs, stock.TO_CONVERGED + stock.TO_REAL, f"Errors on {seeds} seeds")
         savings(ours, theirs, FOUR_ERRORS, "Call saving")
@@ -89,7 +91,8 @@ def main(
         against_best([(r, [s for s in theirs if s.calls == r.calls]) for r in default], "The default, to real images")
         pairs = [(r, [s for s in again[1] if s.calls == r.calls]) for r in default_again]
         against_best(pairs, "The default, in an unseen network", [name + TO_DATA for name in UNSEEN])
-        against_best([(ours[-1], [s for s in theirs if s.calls == 50])], "Ten calls against fifty")
+        against_best([(ours[-1], fifty)], "Ten calls against fifty")
+        against_best([(again[0][-1], fifty_again)], "The same, unseen", [name + TO_DATA for name in UNSEEN])
 
 
 if __name__ == "__main__":
