@@ -32,6 +32,10 @@ def sample(pipe, scheduler, steps, noise=NOISE, **options):
     return loop(ready(scheduler, steps), noise, lambda x, t: pipe.unet(x, t).sample, **options)
 
 
+def images(pipe, scheduler, steps, seed):
+    return (sample(pipe, scheduler, steps, randn(400, 3, 8, 8, seed=seed).float()) / 2 + 0.5).clamp(0, 1)
+
+
 def error(pipe, scheduler, steps, noise=NOISE):
     converged = sample(pipe, parse_sampler("converged", pipe).build(), 50, noise)
     return rmse(sample(pipe, scheduler, steps, noise), converged)

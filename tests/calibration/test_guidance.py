@@ -18,7 +18,7 @@ from schedsampler.sampling.exact import exact_pipeline
 from schedsampler.sampling.samplers import parse_sampler
 from schedsampler.theory.models import GaussianMixture
 from tests import tiny
-from tests.calibration.test_calibrate import count_calls, sample
+from tests.calibration.test_calibrate import count_calls, images, sample
 from tests.helpers import FLOW, SD, loop, lopsided, randn, ready, rmse, scales
 
 SHAPE = (3, 8, 8)
@@ -26,8 +26,8 @@ X = randn(2, *SHAPE)
 GREY = torch.rand(16, 3, 8, 8, generator=torch.Generator().manual_seed(0)) / 2 + 0.25
 
 
-def pixels(images):
-    return images.flatten(1)
+def pixels(batch):
+    return batch.flatten(1)
 
 
 IN_PIXELS = {"functionals": [pixels], "images": 64, "progress": False}
@@ -75,11 +75,11 @@ def test_each_transposed_call_lies_between_upright_ones_and_before_the_last_two(
     assert bool(calls) == (steps >= 7)
 
 
-def inpaint(scheduler, network, since=0):
+def inpaint(scheduler, network):
     x, kept = X, torch.arange(8) < 3
     for index, t in enumerate(scheduler.timesteps):
         x = scheduler.step(network(x, t), t, x).prev_sample
-        if since <= index < 9:
+        if index < 9:
             x = torch.where(kept, scheduler.add_noise(X.cos(), X, scheduler.timesteps[index + 1]), x)
     return x
 
@@ -111,10 +111,6 @@ def test_a_run_that_leaves_the_calibration_on_a_transposed_call_ends_upright():
                 x = scheduler.step(x.sin(), t, x).prev_sample
         results.append(x)
     assert torch.allclose(*results)
-
-
-def images(pipe, scheduler, steps, seed):
-    return (sample(pipe, scheduler, steps, randn(400, *SHAPE, seed=seed).float()) / 2 + 0.5).clamp(0, 1)
 
 
 def confused_pipeline():

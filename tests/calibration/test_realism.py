@@ -14,7 +14,7 @@ from schedsampler.calibration.realism import ROUNDS, best_horizon, best_knobs
 from schedsampler.calibration.step import CalibratedSolver, Table
 from schedsampler.sampling.exact import exact_pipeline
 from schedsampler.sampling.samplers import parse_sampler
-from tests.calibration.test_calibrate import sample
+from tests.calibration.test_calibrate import images, sample
 from tests.helpers import FLOW, SD, randn, ready
 
 
@@ -80,9 +80,6 @@ def test_real_images_pull_the_sampler_towards_them(steps, model):
     """The data have more contrast than the model learned, so copying the converged run would not help."""
     pipe, truth = (exact_pipeline(model, sample_size=8, spread=spread) for spread in (0.25, 0.3))
     converged = parse_sampler("converged", pipe).build()
-
-    def images(pipe, scheduler, steps, seed):
-        return (sample(pipe, scheduler, steps, randn(400, 3, 8, 8, seed=seed).float()) / 2 + 0.5).clamp(0, 1)
 
     tuned = calibrate(
         pipe, steps, reference=images(truth, converged, 30, 0), functionals=["moments"], images=64, progress=False
