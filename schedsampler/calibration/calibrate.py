@@ -98,7 +98,7 @@ class _Job:
     def _converged(self, horizon: float | None = None) -> Tap:
         return Converged.from_config(self.config, clip_sample=False, pixel_corrections=False, horizon=horizon)
 
-    def _fitter(self, images: int, horizon: float | None = None, answer: bool = True) -> Callable[..., Table]:
+    def _fitter(self, images: int, horizon: float | None = None) -> Callable[..., Table]:
         """Fits a table to the converged run from this horizon, which stays in memory for as long as the fitter does."""
         driver = self.driver
         reference = Reference(driver, self._converged(horizon), self.calls, images, self.limit)
@@ -108,7 +108,7 @@ class _Job:
         def fit(steps: int, transposed: tuple[int, ...] = ()) -> Table:
             path = paths.cheapest(steps)
             table = Table.blank(reference.grid[path], paths.told(path), driver.shape, transposed)
-            fit_table(driver, self._tap(table), table, reference, path, answer)
+            fit_table(driver, self._tap(table), table, reference, path)
             return table
 
         return fit
@@ -150,7 +150,7 @@ class _Job:
         horizon = realism.best_horizon(
             lambda horizon: judge.error(self._converged(horizon), realism.HORIZON_CALLS, seeds), model
         )
-        fit = self._fitter(self.affordable, horizon, answer=False)  # these tables leave the reference on purpose
+        fit = self._fitter(self.affordable, horizon)
 
         def error(table: Table) -> float:
             return judge.error(self._tap(turned(table, at_rest(table), model)), len(table.told), seeds)

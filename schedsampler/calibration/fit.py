@@ -1,11 +1,6 @@
 """Fit a table to the reference, a step at a time, on the short run's own samples.
 
 Fitting on the reference's samples instead would never show a step the errors that it has to correct.
-
-A call that lies off the reference gives an estimate that is off too, by the network's slope times the miss. That slope
-is steep in the few images that are about to choose between two modes, so no weight that all images share can undo it.
-But it changes little from one call to the next. So each step aims to miss the other way, and the network's two errors
-cancel, whatever the slope.
 """
 
 from collections.abc import Callable, Sequence
@@ -20,36 +15,19 @@ from schedsampler.calibration.driving import Driver, Stop, Tap
 from schedsampler.calibration.reference import Reference
 from schedsampler.calibration.regression import cross_validated, power, residual, shrunk_mean, trust
 from schedsampler.calibration.step import CORNER, GATED, NOISE, CalibratedSolver, Table
-from schedsampler.solvers.levels import Levels
 from schedsampler.solvers.tables import HISTORY
 
 _LOW_BANDS = 4
 
-_MEMORY = 0.8
-"""A miss is answered by this power of the step's ratio of sigmas, since the slope changes more over a longer step."""
 
-_FEWEST_STEPS = 7
-"""With fewer, the calls are too far apart for their errors to cancel."""
-
-
-def answers(grid: Tensor, model: Levels) -> Tensor:
-    """For each step, the multiple of its own sample's miss to aim against. The last has no call after it."""
-    signal, shares = model.scales(grid)[0], torch.zeros(len(grid) - 1)
-    if len(shares) >= _FEWEST_STEPS:
-        shares[1:-1] = (grid[2:-1] / grid[1:-2]) ** _MEMORY * signal[2:-1] / signal[1:-2]
-    return shares
-
-
-def fit_table(driver: Driver, tap: Tap, table: Table, reference: Reference, path: list[int], answer: bool) -> None:
-    """Fill in `table`, which `tap` holds. Unless it is to `answer` misses, every step aims at the reference itself.
+def fit_table(driver: Driver, tap: Tap, table: Table, reference: Reference, path: list[int]) -> None:
+    """Fill in `table`, which `tap` holds.
 
     Each row needs every image. If they fit in one batch this is a single pass. Otherwise each batch is run again
     up to the row that is due, which takes more calls and gives the same weights.
     """
     mine = driver.team.share(range(reference.images))
     seen: dict[int, Tensor] = {}
-    aims: dict[int, Tensor] = {}
-    shares = answers(table.grid, reference.model) * answer
     due, steps = 0, len(table.weights)
     # An offset that was fitted on a few prompts would tint every other prompt with their look.
     with_offset = driver.conditions >= reference.images / 2 or not driver.conditional
@@ -65,11 +43,8 @@ def fit_table(driver: Driver, tap: Tap, table: Table, reference: Reference, path
                 modes[NOISE] *= solver.bands.index < _LOW_BANDS  # least squares would not mind grain, but people do
             size = len(driver.batch)
             target = torch.stack([reference.sample(image, path[index + 1]) for image in driver.batch])
-            here, there = (thinned(solver.bands.forward(as_planes(y[:size]))).cpu() for y in (x, first_order))
-            if shares[index]:
-                target -= shares[index] * (here - torch.stack([aims[image] for image in driver.batch]))
-            data = torch.cat([thinned(modes[:, :size]).cpu(), (target - there)[None]]).float()
-            aims.update(zip(driver.batch, target, strict=True))
+            gap = target - thinned(solver.bands.forward(as_planes(first_order[:size]))).cpu()
+            data = torch.cat([thinned(modes[:, :size]).cpu(), gap[None]]).float()
             seen.update(zip(driver.batch, data.unbind(1), strict=True))
             if len(seen) < len(mine):
                 raise Stop

@@ -88,19 +88,18 @@ def test_one_reference_serves_every_count():
     assert len(calls) == 2 * 30 + 3 * 12
 
 
-@pytest.mark.parametrize("steps", [4, 7])
-def test_one_image_at_a_time_gives_the_same_scheduler(steps):
+def test_one_image_at_a_time_gives_the_same_scheduler():
     pipe = latent_pipeline()
-    whole = calibrate(pipe, steps=steps, images=6, progress=False)
+    whole = calibrate(pipe, steps=4, images=6, progress=False)
 
     def tight_memory(_, inputs):
         if len(inputs[0]) > 1:
             raise torch.OutOfMemoryError if len(inputs[0]) > 3 else RuntimeError("can't allocate memory")
 
     hook = pipe.unet.register_forward_pre_hook(tight_memory)
-    single = calibrate(pipe, steps=steps, images=6, progress=False)
+    single = calibrate(pipe, steps=4, images=6, progress=False)
     hook.remove()
-    assert rmse(sample(pipe, single, steps), sample(pipe, whole, steps)) < 1e-3
+    assert rmse(sample(pipe, single, 4), sample(pipe, whole, 4)) < 1e-3
 
 
 def test_autocast_reaches_neither_the_fit_nor_the_step():
