@@ -36,7 +36,7 @@ ALWAYS = {
     SHORTEST: (5, 10, 20, 50),
     "unipc:solver_order=2,timestep_spacing=linspace": (5, 10),
     "dpm++:solver_order=3,use_exponential_sigmas=True": (10, 20),
-    f"unipc:{SPACINGS[2]},solver_order=2,sigma_min=0.04": (10,),
+    **{f"unipc:{SPACINGS[2]},solver_order=2,sigma_min={low}": (10,) for low in (0.02, 0.04)},
 }
 """Strong on one error, where a few seeds say little. They are confirmed at these counts whatever their place."""
 
