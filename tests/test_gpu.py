@@ -121,7 +121,8 @@ def test_calibration_is_the_cpus_wherever_the_weights_wait(place):
     other = copy.deepcopy(pipe)
     getattr(other, place)(device="cuda")
     results = []
-    for scheduler in [calibrate(source, 3, images=4, progress=False, **arguments) for source in (pipe, other)]:
+    for source, batch_size in ((pipe, None), (other, 2)):
+        scheduler = calibrate(source, 3, images=4, batch_size=batch_size, progress=False, **arguments)
         scheduler.save_pretrained("fit")
         pipe.scheduler = OptimalScheduler.from_pretrained("fit")
         results.append(tiny.call(pipe, arguments, 3))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import torch
@@ -24,10 +24,14 @@ _NO_MATTER = ("generator", "output_type", "return_dict", "_per_prompt")
 
 
 class Tap(OptimalScheduler):
-    """A scheduler that shows `watch` each step's index, sample, estimate and result. `steer` replaces its solver."""
+    """A scheduler that shows `watch` each step's index, sample, estimate and result.
+
+    `steer` replaces its solver, and then has to `count` the steps for the progress bar. `around` wraps each batch.
+    """
 
     watch: Callable[[int, Tensor, Tensor, Tensor], None] | None = None
     steer: Callable[[CalibratedSolver, int, Tensor, Sequence[Tensor]], Tensor] | None = None
+    around: Callable[[Sequence[int]], AbstractContextManager[Any]] = nullcontext
     count: Callable[[], None]
 
     def _advance(self, index: int, x: Tensor, alpha: float, generator: Any) -> Tensor:
@@ -38,9 +42,9 @@ class Tap(OptimalScheduler):
             )
         if self.calibration and not self._solver:
             raise ValueError("This pipeline chooses its own timesteps, so it cannot be calibrated.")
-        self.count()
         if self.steer and self._solver:
             return self.steer(self._solver, index, x, self._estimates)
+        self.count()
         result = super()._advance(index, x, alpha, generator)
         if self.watch:
             self.watch(index, x, self._estimates[0], result)
@@ -98,7 +102,7 @@ class Driver:
         if "generator" not in self._parameters:
             raise ValueError(f"{type(self.pipe).__name__} takes no `generator`, so two runs cannot share their noise.")
         try:
-            with using(self.pipe, tap, generators), torch.no_grad(), suppress(Stop):
+            with using(self.pipe, tap, generators), tap.around(images), torch.no_grad(), suppress(Stop):
                 return self.pipe(**keywords, generator=generators, num_inference_steps=steps)
         finally:
             if hasattr(self.pipe, "maybe_free_model_hooks"):

@@ -14,6 +14,7 @@ from schedsampler.calibration.bands import Bands, as_planes, thinned
 from schedsampler.calibration.driving import Driver, Stop, Tap
 from schedsampler.calibration.reference import Reference
 from schedsampler.calibration.regression import cross_validated, power, residual, shrunk_mean, trust
+from schedsampler.calibration.replay import Replay
 from schedsampler.calibration.step import CORNER, GATED, NOISE, CalibratedSolver, Table
 from schedsampler.solvers.tables import HISTORY
 
@@ -23,8 +24,8 @@ _LOW_BANDS = 4
 def fit_table(driver: Driver, tap: Tap, table: Table, reference: Reference, path: list[int]) -> None:
     """Fill in `table`, which `tap` holds.
 
-    Each row needs every image. If they fit in one batch this is a single pass. Otherwise each batch is run again
-    up to the row that is due, which takes more calls and gives the same weights.
+    Each row needs every image. If they fit in one batch this is a single pass. Otherwise each batch is replayed
+    up to the row that is due, which gives the same weights.
     """
     mine = driver.team.share(range(reference.images))
     seen: dict[int, Tensor] = {}
@@ -39,6 +40,7 @@ def fit_table(driver: Driver, tap: Tap, table: Table, reference: Reference, path
         gated = last and index > 0 and solver.bands.index.numel() > 1
         first_order, modes = solver.expand(index, x, estimates, gated)
         if index == due:
+            tap.count()
             if gated and is_pixel_model(tap.config):
                 modes[NOISE] *= solver.bands.index < _LOW_BANDS  # least squares would not mind grain, but people do
             size = len(driver.batch)
@@ -56,7 +58,7 @@ def fit_table(driver: Driver, tap: Tap, table: Table, reference: Reference, path
                 raise Stop
         return solver.combine(index, first_order, modes)
 
-    tap.steer = steer
+    tap.steer, tap.around = steer, Replay(driver.pipe, len(mine)).of
     for _ in driver.cover(tap, steps, lambda: [image for image in mine if image not in seen and due < steps]):
         pass
 

@@ -102,6 +102,16 @@ def test_one_image_at_a_time_gives_the_same_scheduler():
     assert rmse(sample(pipe, single, 4), sample(pipe, whole, 4)) < 1e-3
 
 
+@pytest.mark.parametrize("batch_size", [1, 8, 24])
+def test_small_batches_take_no_more_calls_and_the_bar_ends_at_its_total(batch_size, capsys):
+    pipe = latent_pipeline()
+    calls = count_calls(pipe)
+    calibrate(pipe, steps=10, batch_size=batch_size)
+    expected = 25 * (30 + 10) + 8 * (30 + 2 * 10)
+    assert sum(calls) == expected
+    assert f"{expected}/{expected}" in capsys.readouterr().err
+
+
 def test_autocast_reaches_neither_the_fit_nor_the_step():
     pipe = latent_pipeline()  # its network works in float64, which autocast leaves alone
     plain = sample(pipe, calibrate(pipe, steps=4, images=6, progress=False), 4)
