@@ -1,6 +1,6 @@
 """The call saving on google/ddpm-cifar10-32, and the default scheduler's distance to real images.
 
-Everything is kept in --out, so the command resumes. It takes about 220,000 image-calls.
+Everything is kept in --out, so the command resumes. It takes about 240,000 image-calls.
 """
 
 import time

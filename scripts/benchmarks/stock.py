@@ -30,10 +30,10 @@ KARRAS = "unipc:use_karras_sigmas=True"
 NOISY = [f"{kind}{spacing}" for kind in ("sa:", "dpm++:algorithm_type=sde-dpmsolver++,") for spacing in SPACINGS[:2]]
 # The first round is at 10 calls. These are strong at fewer calls or at more, so they pass it whatever their place.
 SEEDED = [f"unipc:solver_order=2,{spacing}" for spacing in SPACINGS[1:3]]
-SHORTEST = f"{KARRAS},sigma_max=10,sigma_min=0.1"
-SEEDED += [SHORTEST, f"{KARRAS},sigma_max=20,sigma_min=0.1"]
+SHORT = [f"{KARRAS},sigma_max={high},sigma_min=0.1" for high in (10, 20)]
+SEEDED += SHORT
 ALWAYS = {
-    SHORTEST: (5, 10, 20, 50),
+    **dict.fromkeys(SHORT, (5, 10, 20, 50)),
     "unipc:solver_order=2,timestep_spacing=linspace": (5, 10),
     "dpm++:solver_order=3,use_exponential_sigmas=True": (10, 20),
     **{f"unipc:{SPACINGS[2]},solver_order=2,sigma_min={low}": (10,) for low in (0.02, 0.04)},
