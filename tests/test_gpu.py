@@ -116,8 +116,7 @@ def test_calibration_gains_in_every_precision(name, dtype):
 @pytest.mark.usefixtures("without_tf32")
 @pytest.mark.parametrize("place", ["enable_model_cpu_offload", "to"])
 def test_calibration_is_the_cpus_wherever_the_weights_wait(place):
-    pipe, arguments = tiny.sd_with_text()
-    tiny.call(pipe, arguments, 2)
+    pipe, arguments = tiny.warmed("sd_with_text")
     other = copy.deepcopy(pipe)
     getattr(other, place)(device="cuda")
     results = []

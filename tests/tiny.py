@@ -243,3 +243,10 @@ def call(pipe, arguments, steps=5, **more):
     )
     options = {"output_type": "np" if decodes else "latent", "generator": torch.Generator().manual_seed(0)}
     return torch.as_tensor(pipe(**(arguments | options | more), num_inference_steps=steps, return_dict=False)[0])
+
+
+def warmed(name):
+    """The pipeline of this name and its arguments, after a call that puts its networks in evaluation mode."""
+    pipe, arguments = globals()[name]()
+    call(pipe, arguments, 2)
+    return pipe, arguments

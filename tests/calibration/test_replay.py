@@ -23,12 +23,6 @@ def fit(pipe, arguments, steps=3):
     return scheduler.calibration.checks[steps], len(calls)
 
 
-def ready(name):
-    pipe, arguments = getattr(tiny, name)()
-    tiny.call(pipe, arguments, 2)  # puts the networks in evaluation mode
-    return pipe, arguments
-
-
 def assert_replay_changes_nothing(pipe, arguments, monkeypatch):
     """Returns the calls that it saves."""
     replayed, fewer = fit(pipe, arguments)
@@ -40,11 +34,11 @@ def assert_replay_changes_nothing(pipe, arguments, monkeypatch):
 
 @pytest.mark.parametrize("name", ["dit", "controlnet", "flux", "wan"])
 def test_replayed_answers_give_exactly_the_fit_of_repeated_calls(name, monkeypatch):
-    assert assert_replay_changes_nothing(*ready(name), monkeypatch) > 0
+    assert assert_replay_changes_nothing(*tiny.warmed(name), monkeypatch) > 0
 
 
 def test_offloaded_networks_are_replayed(monkeypatch):
-    pipe, arguments = ready("sd")
+    pipe, arguments = tiny.warmed("sd")
     pipe.enable_model_cpu_offload(device="cpu")
     assert assert_replay_changes_nothing(pipe, arguments, monkeypatch) > 0
 

@@ -12,8 +12,7 @@ from tests.helpers import rmse
 
 
 def calibrated(name, steps=3):
-    pipe, arguments = getattr(tiny, name)()
-    tiny.call(pipe, arguments, 2)  # also puts the networks in evaluation mode
+    pipe, arguments = tiny.warmed(name)
     return pipe, arguments, calibrate(pipe, steps, images=4, progress=False, **arguments)
 
 
