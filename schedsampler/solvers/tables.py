@@ -27,6 +27,10 @@ HISTORY = 4
 _LONG_STEP = 0.45
 """Over a longer step in log sigma, a parabola extrapolates worse than a line."""
 
+_FURTHEST_REACH = 3.0
+"""A step may be this many times as long as the gap between two estimates that it reads. Their difference is noisy, and
+a longer step would amplify that. No built-in schedule comes so far."""
+
 _FINEST_LATENT = 0.22
 """A latent has little detail below this sigma, so its D levels off there, and a long step must not extrapolate on."""
 
@@ -97,18 +101,22 @@ def _multistep(order: int, sigma: Floats, a: Floats, b: Floats, alpha: float, pi
 
 
 def _integrals(high: float, low: float, past: Floats, alpha: float, pixels: bool) -> NDArray[np.float64]:
-    """The integral, dr over one step, of each Lagrange polynomial through the levels `past`."""
+    """The integral, dr over one step, of each Lagrange polynomial through the levels `past`; 0 for one left out."""
     power = 1 + alpha**2
     length = min(math.log(high / low), 20 / power)  # beyond this r is below 1e-8
-    finest = 0.0
+    finest, used = 0.0, [0]
+    for older in range(1, len(past)):
+        if math.log(past[older] / past[used[-1]]) * _FURTHEST_REACH >= length:
+            used.append(older)
     if math.log(high / low) > _LONG_STEP:
-        past, finest = past[:2], 0.0 if pixels else _FINEST_LATENT
+        used, finest = used[:2], 0.0 if pixels else _FINEST_LATENT
     log_ratio = length * (_NODES + 1) / 2
     measure = _NODE_WEIGHTS * np.exp(-power * log_ratio)
     measure *= (1 - (low / high) ** power) / measure.sum()
-    knots, points = (_coordinate(np.hypot(sigma, finest)) for sigma in (past, low * np.exp(log_ratio)))
-    moments = measure @ np.vander(points - knots[0], len(past))
-    return np.linalg.solve(np.vander(knots - knots[0]).T, moments).astype(np.float64)
+    knots, points = (_coordinate(np.hypot(sigma, finest)) for sigma in (np.take(past, used), low * np.exp(log_ratio)))
+    moments, integrals = measure @ np.vander(points - knots[0], len(used)), np.zeros(len(past))
+    integrals[used] = np.linalg.solve(np.vander(knots - knots[0]).T, moments)
+    return integrals
 
 
 def _coordinate(sigma: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -9,7 +9,8 @@ import torch
 from scipy.integrate import solve_ivp
 
 from schedsampler import OptimalScheduler
-from tests.helpers import FLOW, SD, gaussian, loop, output_for, randn, ready, run
+from schedsampler.solvers import tables
+from tests.helpers import FLOW, SD, gaussian, loop, output_for, randn, ready, rmse, run
 
 X = randn(2, 3, 8, 8)
 TABLE = {
@@ -110,3 +111,41 @@ def test_paper_step_is_the_formula_in_the_paper():
     relative_score, decay = X - noise / math.sqrt(1 - math.exp(-4)), math.exp(-0.5)
     expected = decay * X + 2 * (1 - decay) * relative_score + math.sqrt(1 - decay**2) * randn(2, 3, 8, 8, seed=7)
     assert torch.allclose(result, expected)
+
+
+def with_levels(sigmas, **options):
+    """The run of an exact model through these levels."""
+    scheduler = ready(OptimalScheduler(**options, clip_sample=False), sigmas=[*sigmas, 0.0])
+    return run(scheduler, gaussian(0.7, 0.5), randn(20_000), generator=torch.Generator().manual_seed(1))
+
+
+@pytest.mark.parametrize("solver", ["second", "third"])
+@pytest.mark.parametrize("twin", [1, 2, 3])
+def test_a_level_that_is_all_but_repeated_leaves_a_solver_no_worse_than_first_order(solver, twin):
+    sigmas = [6.0, 1.8, 0.8, 0.15]
+    repeated = [*sigmas[:twin], sigmas[twin - 1] * (1 - 1e-4), *sigmas[twin:]]
+    exact = 0.7 + (randn(20_000) * math.hypot(1, 6) - 0.7) * math.sqrt(0.5 / (0.5 + 6**2))
+    assert rmse(with_levels(repeated, solver=solver), exact) < rmse(with_levels(sigmas, solver="first"), exact)
+
+
+@pytest.mark.parametrize("gap", [1e-3, 0.03, 0.08])
+def test_the_noise_between_two_close_levels_is_not_amplified(gap):
+    close, apart = (
+        with_levels(sigmas, stochasticity=1.0)
+        for sigmas in ([6.0, 1.8, 1.8 * math.exp(-gap), 0.8, 0.15], [6.0, 1.8, 0.8, 0.15])
+    )
+    assert float(close.var()) == pytest.approx(float(apart.var()), rel=0.1)
+
+
+@pytest.mark.parametrize("schedule", ["optimal", "linear", "cosine", "karras", "exponential", "spectral", "native"])
+@pytest.mark.parametrize("model", [{}, SD, FLOW], ids=["pixels", "latents", "flow"])
+def test_built_in_schedules_leave_no_estimate_out(schedule, model, monkeypatch):
+    def rows():
+        tables._multistep.cache_clear()
+        schedulers = [ready(OptimalScheduler(**model, schedule=schedule), steps) for steps in (*range(3, 31), 50, 100)]
+        return [tables.build_table("third", s.grid, s.levels) for s in schedulers]
+
+    with monkeypatch.context() as patch:
+        patch.setattr(tables, "_FURTHEST_REACH", math.inf)
+        with_all = rows()
+    assert rows() == with_all
