@@ -13,7 +13,7 @@ from schedsampler.adapter.config import bounds_of, levels_of, signature_of
 from schedsampler.calibration import realism
 from schedsampler.calibration.driving import Driver, Tap
 from schedsampler.calibration.fit import fit_table
-from schedsampler.calibration.guidance import is_square, transposed_calls
+from schedsampler.calibration.guidance import is_square, transposed_calls, twin_among
 from schedsampler.calibration.knobs import at_rest, turned
 from schedsampler.calibration.path import Paths
 from schedsampler.calibration.reference import Converged, Reference
@@ -106,8 +106,8 @@ class _Job:
         paths = Paths(reference)
 
         def fit(steps: int, transposed: tuple[int, ...] = ()) -> Table:
-            path = paths.cheapest(steps)
-            table = Table.blank(reference.grid[path], paths.told(path), driver.shape, transposed)
+            path, told = paths.plan(steps, twin_among(transposed, steps))
+            table = Table.blank(reference.grid[path], told, driver.shape, transposed)
             fit_table(driver, self._tap(table), table, reference, path)
             return table
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from schedsampler.calibration.guidance import push
+from schedsampler.calibration.guidance import push, twin_among
 from schedsampler.calibration.step import GATED, NOISE, Table
 from schedsampler.solvers.levels import Levels
 from schedsampler.solvers.tables import build_table
@@ -53,4 +53,6 @@ def turned(table: Table, knobs: Tensor, model: Levels) -> Table:
         weights[-1, 0, :, bands] += math.expm1(0.1 * gain)
     headroom = float((model.sigmas[-1] / table.told[0]).log().nan_to_num(math.inf))
     shift = min(0.08 * told, headroom) * (1 - u.flatten()) ** 2
+    if twin := twin_among(table.transposed, steps):
+        shift[twin] = shift[twin - 1]
     return replace(table, weights=weights, told=table.told * shift.exp())

@@ -54,9 +54,24 @@ class Paths:
         total = gram.sum(0)
         self._cost, self._moved = cost.numpy(), (total.diagonal()[:n] - 2 * total[0, :n] + total[0, 0]).numpy()
 
-    def cheapest(self, steps: int) -> list[int]:
-        """The levels of the calls and then the final one, by dynamic programming over pairs."""
+    def plan(self, steps: int, twin: int | None) -> tuple[list[int], Tensor]:
+        """A path and the levels to tell. The call `twin` gets the level next below that of the call before it."""
+        if twin is None:
+            path = self.cheapest(steps)
+            return path, self.told(path)
+        path = self.cheapest(steps - 1, spaced=True)
+        told, level = self.told(path), path[twin - 1]
+        extra = told[twin - 1] * self.grid[level + 1] / self.grid[level]
+        return [*path[:twin], level + 1, *path[twin:]], torch.cat([told[:twin], extra[None], told[twin:]])
+
+    def cheapest(self, steps: int, spaced: bool = False) -> list[int]:
+        """The levels of the calls and then the final one, by dynamic programming over pairs.
+
+        If they are to be `spaced`, there is a free level between any two calls.
+        """
         cost, n = self._cost.copy(), len(self._moved)
+        if spaced:
+            cost[:, range(n - 1), range(1, n)] = np.inf
         cost[..., n] *= _last_weight(steps)
         best = np.stack([cost[i, i] for i in range(n)])  # [i, j]: the cheapest way to have stepped from i to j
         too_late = self._moved[1:] > (_STILL_NOISE * steps ** (-2 / 3)) ** 2

@@ -41,8 +41,9 @@ def contenders(pipe, out, team):
     theirs = [(sampler, calls) for calls, best in stock.screen(pipe, out, fitting, team).items() for sampler in best]
     # One count at a time, since the budget of 1,000 calls is for one.
     ours = [(calibrated(pipe, out / f"plain-{calls}", "calibrated", [calls], team), calls) for calls in PLAIN]
-    for name, options in {"128 images": {"images": 128}, "with data": {"reference": fitting}}.items():
-        ours += product([calibrated(pipe, out / name, name, HEADLINE, team, **options)], HEADLINE)
+    ours += product([calibrated(pipe, out / "128 images", "128 images", HEADLINE, team, images=128)], HEADLINE)
+    for calls in HEADLINE:
+        ours.append((calibrated(pipe, out / f"data-{calls}", "with data", [calls], team, reference=fitting), calls))
     return theirs, ours, [(parse_sampler("optimal", pipe), calls) for calls in DEFAULT]
 
 

@@ -33,11 +33,11 @@ def pixels(batch):
 IN_PIXELS = {"functionals": [pixels], "images": 64, "progress": False}
 
 
-def first_order(transposed, **model):
-    scheduler = ready(OptimalScheduler(**model), 10)
+def first_order(transposed, steps=10, **model):
+    scheduler = ready(OptimalScheduler(**model), steps)
     table = Table.blank(scheduler.grid, scheduler.grid[:-1], SHAPE, transposed)
-    scheduler.calibration = Calibration(signature_of(scheduler.config), SHAPE, torch.eye(3), {10: table})
-    return ready(scheduler, 10)
+    scheduler.calibration = Calibration(signature_of(scheduler.config), SHAPE, torch.eye(3), {steps: table})
+    return ready(scheduler, steps)
 
 
 def test_the_network_sees_those_calls_transposed_and_the_user_sees_every_estimate_upright():
@@ -67,12 +67,36 @@ def test_the_push_is_the_lead_of_the_upright_estimate_and_not_its_drift(model, k
     assert torch.allclose(pushed - plain, strength * (next_a - a * next_b / b) * lead, atol=1e-5)
 
 
+@pytest.mark.parametrize("model", [SD, FLOW], ids=["finite horizon", "pure noise"])
+@pytest.mark.parametrize("steps", [5, 6])
+def test_a_twin_pushes_at_once_as_classifier_free_guidance_would_from_the_call_before(model, steps):
+    (twin,) = transposed_calls(steps)
+    scheduler = first_order((twin,), steps, **model)
+    blank, lead = scheduler.calibration.tables[steps], randn(*X.shape, seed=1)
+    guided = turned(blank, at_rest(blank), scheduler.levels)
+    pushed, plain = (
+        CalibratedSolver(table, torch.eye(3), None, scheduler.levels, X).advance(twin, X, [X - lead, X])
+        for table in (guided, blank)
+    )
+    (a, b), (next_a, next_b) = scales(scheduler, twin - 1), scales(scheduler, twin + 1)
+    assert torch.allclose(pushed - plain, 1.95 * (next_a - a * next_b / b) * lead, atol=1e-5)
+    assert guided.weights.flatten(1).any(1).nonzero().tolist() == [[twin]]
+
+
+@pytest.mark.parametrize("knob", [-4.0, 4.0])
+def test_a_twin_is_told_its_level_with_the_same_shift_as_the_call_before(knob):
+    scheduler = first_order((2,), 5, horizon=2.0)
+    blank = scheduler.calibration.tables[5]
+    shift = turned(blank, at_rest(blank).index_fill(0, torch.tensor(0), knob), scheduler.levels).told / blank.told
+    assert shift[1:3].tolist() == pytest.approx([math.exp(0.08 * knob * 0.75**2)] * 2)
+
+
 @pytest.mark.parametrize("steps", range(1, 51))
 def test_each_transposed_call_lies_between_upright_ones_and_before_the_last_two(steps):
     calls = set(transposed_calls(steps))
     assert calls <= set(range(2, steps - 2))
     assert not calls & {call + 1 for call in calls}
-    assert bool(calls) == (steps >= 7)
+    assert bool(calls) == (steps >= 5)
 
 
 def inpaint(scheduler, network):
@@ -129,15 +153,21 @@ def converged(pipe, seed):
 @pytest.fixture(scope="module")
 def confused():
     pipe, upright = confused_pipeline(), exact_pipeline(sample_size=8, components=2)
-    return pipe, upright, calibrate(pipe, 10, reference=converged(upright, 0), **IN_PIXELS)
+    return pipe, upright, calibrate(pipe, [5, 6, 10], reference=converged(upright, 0), **IN_PIXELS)
 
 
-def test_guidance_removes_the_images_that_the_data_lack(confused):
+@pytest.mark.parametrize(("steps", "calls"), [(5, (2,)), (6, (3,)), (10, (2, 4, 6))])
+def test_guidance_removes_the_images_that_the_data_lack(confused, steps, calls):
     pipe, upright, tuned = confused
-    assert tuned.calibration.tables[10].transposed == (2, 4, 6)
+    assert tuned.calibration.tables[steps].transposed == calls
+    seeds = range(2, 6)
+    data = torch.cat([converged(upright, 10 + seed) for seed in seeds])
     guided, exact = (
-        evaluate(made, converged(upright, 1), [pixels])["pixels"]
-        for made in (images(pipe, tuned, 10, 2), converged(pipe, 2))
+        evaluate(made, data, [pixels])["pixels"]
+        for made in (
+            torch.cat([images(pipe, tuned, steps, seed) for seed in seeds]),
+            torch.cat([converged(pipe, seed) for seed in seeds]),
+        )
     )
     assert guided.high < exact.low
 
@@ -160,8 +190,8 @@ def test_a_guided_run_takes_no_extra_call_and_is_saved_whole(confused):
 def test_guidance_is_left_out_where_it_leads_away_from_the_data():
     """These data lie on their side more often than the model's images do."""
     pipe = confused_pipeline()
-    tuned = calibrate(pipe, 10, reference=converged(pipe, 0).mT, **IN_PIXELS)
-    assert tuned.calibration.tables[10].transposed == ()
+    tuned = calibrate(pipe, [5, 10], reference=converged(pipe, 0).mT, **IN_PIXELS)
+    assert [table.transposed for table in tuned.calibration.tables.values()] == [(), ()]
 
 
 @pytest.mark.parametrize(
