@@ -92,8 +92,9 @@ def main(
         against_best([(r, [s for s in theirs if s.calls == r.calls]) for r in default], "The default, to real images")
         pairs = [(r, [s for s in again[1] if s.calls == r.calls]) for r in default_again]
         against_best(pairs, "The default, in an unseen network", [name + TO_DATA for name in UNSEEN])
-        against_best([(ours[-1], fifty)], "Ten calls against fifty")
-        against_best([(again[0][-1], fifty_again)], "The same, unseen", [name + TO_DATA for name in UNSEEN])
+        against_best([(r, fifty) for r in ours[-len(HEADLINE) :]], "With data, against fifty calls")
+        pairs = [(r, fifty_again) for r in again[0][-len(HEADLINE) :]]
+        against_best(pairs, "The same, unseen", [name + TO_DATA for name in UNSEEN])
 
 
 if __name__ == "__main__":
