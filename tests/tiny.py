@@ -103,8 +103,16 @@ def sd_inpaint():
     return pipe, arguments | {"image": picture(), "mask_image": mask, "height": 16, "width": 16}
 
 
+def awake(network):
+    """A new ControlNet's output layers are 0, so it would have no effect."""
+    for weights in network.parameters():
+        if not weights.any():
+            torch.nn.init.normal_(weights, std=0.2)
+    return network
+
+
 def controlnet():
-    control = d.ControlNetModel.from_unet(conditional_unet(), conditioning_embedding_out_channels=(4, 4))
+    control = awake(d.ControlNetModel.from_unet(conditional_unet(), conditioning_embedding_out_channels=(4, 4)))
     pipe, arguments = sd(d.StableDiffusionControlNetPipeline, controlnet=control)
     return pipe, arguments | {"image": picture(), "guess_mode": True}
 
@@ -192,15 +200,22 @@ def sd3_dynamic():
     return sd3(use_dynamic_shifting=True)
 
 
-def flux(kind=d.FluxPipeline):
-    sizes = {"joint_attention_dim": 8, "pooled_projection_dim": 4, "axes_dims_rope": (2, 2, 4)}
-    transformer = d.FluxTransformer2DModel(
-        in_channels=16, num_layers=1, num_single_layers=1, attention_head_dim=8, num_attention_heads=2, **sizes
-    )
+FLUX = {"in_channels": 16, "num_layers": 1, "attention_head_dim": 8, "num_attention_heads": 2}
+FLUX |= {"joint_attention_dim": 8, "pooled_projection_dim": 4, "axes_dims_rope": (2, 2, 4)}
+
+
+def flux(kind=d.FluxPipeline, **parts):
+    transformer = d.FluxTransformer2DModel(**FLUX, num_single_layers=1)
     absent = without("text_encoder", "tokenizer", "text_encoder_2", "tokenizer_2")
     scheduler = d.FlowMatchEulerDiscreteScheduler(use_dynamic_shifting=True)
-    pipe = kind(scheduler=scheduler, vae=vae(shift_factor=0.0), transformer=transformer, **absent)
+    pipe = kind(scheduler=scheduler, vae=vae(shift_factor=0.0), transformer=transformer, **absent, **parts)
     return pipe, {"prompt_embeds": embeds(1, 3, 8), "pooled_prompt_embeds": embeds(1, 4), "height": 32, "width": 32}
+
+
+def flux_controlnet():
+    control = awake(d.FluxControlNetModel(**FLUX, num_single_layers=0))
+    pipe, arguments = flux(d.FluxControlNetPipeline, controlnet=control)
+    return pipe, arguments | {"control_image": picture()}
 
 
 def flux_img2img():

@@ -6,7 +6,6 @@ The steps before are fixed by then, so the network would only repeat its answers
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import count
 from typing import Any
 
 import torch
@@ -21,33 +20,51 @@ class Replay:
 
     def __init__(self, pipe: Any, images: int) -> None:
         self._components, self._images = vars(pipe), images
-        plain = {id(network) for network in denoisers(pipe) if not any(map(_is_patched, network.modules()))}
+        wanted = (part for part in (*denoisers(pipe), self._components.get("controlnet")) if isinstance(part, Module))
+        plain = {id(network) for network in wanted if not any(map(_is_patched, network.modules()))}
         self._networks = {name: part for name, part in self._components.items() if id(part) in plain}
-        self._answers: dict[tuple[Any, ...], tuple[Any, torch.device]] = {}
+        self._sees_every_call = all(id(network) in plain for network in denoisers(pipe))
+        self._answers: dict[tuple[tuple[int, ...], int], tuple[Any, torch.device]] = {}
+        self._due: tuple[tuple[int, ...], int] = (), 0
+        """The batch, and how many denoiser calls it has made."""
 
     @contextmanager
     def of(self, batch: Sequence[int]) -> Iterator[None]:
         """Around a pipeline call on this batch. One that holds every image is never run again."""
+        self._due = tuple(batch), 0
         try:
             if len(batch) < self._images:
-                self._components |= {name: self._remembering(name, tuple(batch)) for name in self._networks}
+                for name, network in self._networks.items():
+                    wrap = self._idling if name == "controlnet" else self._remembering
+                    self._components[name] = _stand_in(network, wrap(network))
             yield
         finally:
             self._components |= self._networks
 
-    def _remembering(self, name: str, batch: tuple[int, ...]) -> Module:
-        network, calls = self._networks[name], count()
-
+    def _remembering(self, denoiser: Module) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
-            key = name, batch, next(calls)
+            key = batch, calls = self._due
+            self._due = batch, calls + 1
             if key in self._answers:
                 return _copied(*self._answers[key])
-            answer = network(*args, **kwargs)
+            answer = denoiser(*args, **kwargs)
             with suppress(TypeError):  # more than tensors, such as attention keys that would stay on the device
                 self._answers[key] = _copied(answer, torch.device("cpu")), find_device(answer)
             return answer
 
-        return _stand_in(network, call)
+        return call
+
+    def _idling(self, controlnet: Module) -> Callable[..., Any]:
+        """Its answers are too large to keep. They go to the denoiser alone, so where that is replayed any one will do."""
+        latest: list[Any] = []
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if not (latest and self._sees_every_call and self._due in self._answers):
+                latest.clear()
+                latest.append(controlnet(*args, **kwargs))
+            return latest[0]
+
+        return call
 
 
 def _is_patched(module: Module) -> bool:

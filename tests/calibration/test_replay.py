@@ -32,9 +32,18 @@ def assert_replay_changes_nothing(pipe, arguments, monkeypatch):
     return more - fewer
 
 
-@pytest.mark.parametrize("name", ["dit", "controlnet", "flux", "wan"])
+@pytest.mark.parametrize("name", ["dit", "controlnet", "flux", "flux_controlnet", "wan"])
 def test_replayed_answers_give_exactly_the_fit_of_repeated_calls(name, monkeypatch):
     assert assert_replay_changes_nothing(*tiny.warmed(name), monkeypatch) > 0
+
+
+@pytest.mark.parametrize("name", ["controlnet", "flux_controlnet"])
+def test_a_controlnet_runs_twice_a_step_at_most(name):
+    pipe, arguments = tiny.warmed(name)
+    calls = []
+    pipe.controlnet.register_forward_pre_hook(lambda *_: calls.append(1))
+    _, denoiser_calls = fit(pipe, arguments, steps=6)
+    assert 0 < len(calls) - denoiser_calls <= 2 * 5  # two batches, each started anew for five steps
 
 
 def test_offloaded_networks_are_replayed(monkeypatch):

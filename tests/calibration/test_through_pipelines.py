@@ -88,8 +88,12 @@ def test_two_controlnets_keep_their_own_images():
     single, arguments = tiny.controlnet()
     pipe, _ = tiny.sd(d.StableDiffusionControlNetPipeline, controlnet=[single.controlnet] * 2)
     text = {key: arguments[key].repeat(2, 1, 1) for key in ("prompt_embeds", "negative_prompt_embeds")}
-    scheduler = calibrate(pipe, 2, images=3, progress=False, image=[tiny.picture(1), tiny.picture(2)], **text)
+    seen, images = [], [tiny.picture(1), tiny.picture(2)]
+    single.controlnet.controlnet_cond_embedding.register_forward_pre_hook(lambda _, given: seen.extend(given))
+    scheduler = calibrate(pipe, 2, images=3, batch_size=2, progress=False, image=images, **text)
     assert scheduler.calibration.checks[2].kept
+    assert seen
+    assert all((batch == images[call % 2]).all() for call, batch in enumerate(seen))
 
 
 def test_calibration_travels_inside_a_saved_pipeline():
