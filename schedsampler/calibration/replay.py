@@ -55,7 +55,7 @@ class Replay:
         return call
 
     def _idling(self, controlnet: Module) -> Callable[..., Any]:
-        """Its answers are too large to keep. They go to the denoiser alone, so where that is replayed any one will do."""
+        """Its answers are too large to keep. They go to the denoiser alone, so any will do where that is replayed."""
         latest: list[Any] = []
 
         def call(*args: Any, **kwargs: Any) -> Any:

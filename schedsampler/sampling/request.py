@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from schedsampler.checks import one_of, whole_number
@@ -56,20 +57,32 @@ def for_images(pipe: Any, arguments: Mapping[str, Any], condition: str | None, i
         return {**arguments, "batch_size": len(images)}
     count = len(arguments[condition])
     turns = [image % count for image in images]
+
+    def in_turn(key: str, value: Any) -> Any:
+        if isinstance(value, list | tuple) and len(value) == count:
+            return [value[turn] for turn in turns]
+        # An image with three axes is a single one, however long the first.
+        batch = isinstance(value, Tensor | np.ndarray) and value.ndim > 3 * key.endswith("image")
+        return value[turns] if batch and len(value) == count else value
+
     keywords = dict(arguments)
     several_controls = hasattr(getattr(pipe, "controlnet", None), "nets")
     for key, value in arguments.items():
         text = key == condition or key.startswith(("prompt", "negative_prompt"))
-        # Adapters, and several ControlNets, take a list with one entry for each of them.
-        tensors = key.endswith(("image", "_embeds")) and not key.startswith("ip_adapter")
         if text and isinstance(value, str):
             keywords[key] = [value] * len(images)
-        elif (text or tensors) and isinstance(value, Tensor) and len(value) == count:
-            keywords[key] = value[turns]
-        elif (text or (tensors and not several_controls)) and isinstance(value, list | tuple):
-            matches = len(value) == count or (text and len(value) == 1)
-            keywords[key] = [value[turn % len(value)] for turn in turns] if matches else value
+        elif text:
+            single = isinstance(value, list | tuple) and len(value) == 1
+            keywords[key] = in_turn(key, value * count if single else value)
+        elif key.endswith(("image", "_embeds")) and not key.startswith("ip_adapter"):  # those have one entry an adapter
+            by_control = several_controls and isinstance(value, list | tuple) and not _by_prompt(key, value)
+            keywords[key] = [in_turn(key, entry) for entry in value] if by_control else in_turn(key, value)
     return keywords
+
+
+def _by_prompt(key: str, value: Sequence[Any]) -> bool:
+    """Several ControlNets take one entry each, but Stable Diffusion's list of lists has one entry a prompt."""
+    return key == "image" and any(isinstance(entry, list) for entry in value)
 
 
 def _class_label(pipe: Any, prompt: str) -> int:

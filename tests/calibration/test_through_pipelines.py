@@ -84,16 +84,35 @@ def test_a_pipeline_that_chooses_its_own_grid_is_refused(monkeypatch):
         calibrate(pipe, 3, images=2, progress=False, **arguments)
 
 
-def test_two_controlnets_keep_their_own_images():
+@pytest.mark.parametrize("form", ["one image each", "a batch each", "an array each", "a list for each prompt"])
+def test_two_controlnets_see_their_own_image_for_each_prompt(form):
     single, arguments = tiny.controlnet()
     pipe, _ = tiny.sd(d.StableDiffusionControlNetPipeline, controlnet=[single.controlnet] * 2)
     text = {key: arguments[key].repeat(2, 1, 1) for key in ("prompt_embeds", "negative_prompt_embeds")}
-    seen, images = [], [tiny.picture(1), tiny.picture(2)]
+    pictures = torch.cat([tiny.picture(seed) for seed in range(4)]).unflatten(0, (2, 2))  # ControlNet, prompt
+    if form == "one image each":
+        pictures[:, 1] = pictures[:, 0]
+    images = {
+        "one image each": list(pictures[:, :1]),
+        "a batch each": list(pictures),
+        "an array each": list(pictures.movedim(2, -1).numpy()),
+        "a list for each prompt": [list(pictures[:, prompt, None]) for prompt in range(2)],
+    }[form]
+    seen = []
     single.controlnet.controlnet_cond_embedding.register_forward_pre_hook(lambda _, given: seen.extend(given))
-    scheduler = calibrate(pipe, 2, images=3, batch_size=2, progress=False, image=images, **text)
-    assert scheduler.calibration.checks[2].kept
-    assert seen
-    assert all((batch == images[call % 2]).all() for call, batch in enumerate(seen))
+    calibrate(pipe, 1, images=3, progress=False, image=images, guidance_scale=1, **text)
+    assert torch.equal(torch.stack(seen[:2]), pictures[:, [0, 1, 0]])
+
+
+def test_the_rows_of_one_control_image_are_not_dealt_out_to_as_many_prompts():
+    pipe, arguments = tiny.warmed("flux_controlnet")
+    image = tiny.picture()[0].movedim(0, -1).numpy()
+    arguments |= {key: torch.cat([arguments[key]] * len(image)) for key in ("prompt_embeds", "pooled_prompt_embeds")}
+    alone, listed = (
+        calibrate(pipe, 1, images=2, progress=False, **arguments | {"control_image": form}).calibration.checks
+        for form in (image, [image])
+    )
+    assert alone == listed
 
 
 def test_calibration_travels_inside_a_saved_pipeline():
