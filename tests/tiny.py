@@ -17,6 +17,10 @@ def picture(seed=2):
     return embeds(1, 3, 16, 16, seed=seed).sigmoid()
 
 
+def photo(seed=2, side=16):
+    return Image.fromarray((255 * embeds(side, side, 3, seed=seed).sigmoid()).byte().numpy())
+
+
 def unet(**options):
     kinds = {"down_block_types": ("DownBlock2D",) * 2, "up_block_types": ("UpBlock2D",) * 2}
     return d.UNet2DModel(**{"sample_size": 8, "attention_head_dim": 4, **kinds, **BLOCKS, **options})
@@ -117,14 +121,34 @@ def controlnet():
     return pipe, arguments | {"image": picture(), "guess_mode": True}
 
 
-def sdxl(kind=d.StableDiffusionXLPipeline):
+def t2i_adapter(count=1):
+    adapters = [d.T2IAdapter(channels=[8, 8], num_res_blocks=1, downscale_factor=2) for _ in range(count)]
+    blocks = {"down_block_types": ("CrossAttnDownBlock2D", "DownBlock2D")}  # only a first block with attention fits
+    network = d.UNet2DConditionModel.from_config(conditional_unet().config, **blocks)
+    adapter = d.MultiAdapter(adapters) if count > 1 else adapters[0]
+    pipe, arguments = sd(d.StableDiffusionAdapterPipeline, adapter=adapter, unet=network)
+    return pipe, arguments | {"image": photo()}
+
+
+def sdxl(kind=d.StableDiffusionXLPipeline, **parts):
     added = {"addition_embed_type": "text_time", "addition_time_embed_dim": 2}
     network = conditional_unet(**added, projection_class_embeddings_input_dim=16)
     absent = without("text_encoder", "text_encoder_2", "tokenizer", "tokenizer_2")
     scheduler = d.EulerDiscreteScheduler(**SD, steps_offset=1, timestep_spacing="leading")
-    pipe = kind(vae=vae(), unet=network, scheduler=scheduler, add_watermarker=False, **absent)
+    pipe = kind(vae=vae(), unet=network, scheduler=scheduler, add_watermarker=False, **absent, **parts)
     arguments = {"prompt_embeds": embeds(1, 3, 8), "pooled_prompt_embeds": embeds(1, 4)}
     return pipe, arguments | {f"negative_{key}": -value for key, value in arguments.items()}
+
+
+def sdxl_union():
+    keys = ("down_block_types", "cross_attention_dim", "attention_head_dim", "addition_embed_type")
+    keys += ("addition_time_embed_dim", "projection_class_embeddings_input_dim")
+    config = sdxl()[0].unet.config
+    sizes = {"num_trans_channel": 8, "num_trans_head": 2, "num_proj_channel": 8, **BLOCKS}
+    control = d.ControlNetUnionModel(
+        **{key: config[key] for key in keys}, **sizes, conditioning_embedding_out_channels=(4, 4)
+    )
+    return sdxl(d.StableDiffusionXLControlNetUnionPipeline, controlnet=awake(control))
 
 
 def masked_text():
@@ -169,6 +193,13 @@ def kandinsky():
     return pipe, {"image_embeds": embeds(1, 8), "negative_image_embeds": embeds(1, 8, seed=3), "height": 8, "width": 8}
 
 
+def kandinsky_hint():
+    base, arguments = kandinsky()
+    network = d.UNet2DConditionModel.from_config(base.unet.config, in_channels=8, addition_embed_type="image_hint")
+    pipe = d.KandinskyV22ControlnetPipeline(network, base.scheduler, base.movq)
+    return pipe, arguments | {"hint": embeds(1, 3, 64, 64)}
+
+
 def latte():
     sizes = {"attention_head_dim": 8, "num_attention_heads": 2, "cross_attention_dim": 16, "caption_channels": 8}
     norm = {"norm_type": "ada_norm_single", "num_embeds_ada_norm": 1000, "norm_elementwise_affine": False}
@@ -196,6 +227,14 @@ def sd3(**scheduler):
     return pipe, arguments | {f"negative_{key}": -value for key, value in arguments.items()}
 
 
+def sd3_controlnet():
+    base, arguments = sd3()
+    control = awake(d.SD3ControlNetModel.from_transformer(base.transformer, 1, 0, load_weights_from_transformer=False))
+    base.transformer = d.SD3Transformer2DModel.from_config(base.transformer.config, num_layers=2)
+    pipe = d.StableDiffusion3ControlNetPipeline(**base.components, controlnet=control)
+    return pipe, arguments | {"control_image": photo()}
+
+
 def sd3_dynamic():
     return sd3(use_dynamic_shifting=True)
 
@@ -216,6 +255,24 @@ def flux_controlnet():
     control = awake(d.FluxControlNetModel(**FLUX, num_single_layers=0))
     pipe, arguments = flux(d.FluxControlNetPipeline, controlnet=control)
     return pipe, arguments | {"control_image": picture()}
+
+
+def flux_fill():
+    pipe, arguments = flux(d.FluxFillPipeline)
+    pipe.transformer = d.FluxTransformer2DModel(**FLUX | {"in_channels": 48}, out_channels=16, num_single_layers=1)
+    return pipe, arguments | {"image": photo(side=32), "mask_image": Image.new("L", (32, 32), 255)}
+
+
+def flux2():
+    sizes = {"attention_head_dim": 16, "num_attention_heads": 1, "joint_attention_dim": 8, "axes_dims_rope": [4] * 4}
+    transformer = d.Flux2Transformer2DModel(
+        in_channels=4, num_layers=1, num_single_layers=1, guidance_embeds=False, **sizes
+    )
+    kinds = {"down_block_types": ("DownEncoderBlock2D",) * 4, "up_block_types": ("UpDecoderBlock2D",) * 4}
+    coder = d.AutoencoderKLFlux2(**kinds, **BLOCKS | {"block_out_channels": (4,) * 4}, latent_channels=1)
+    scheduler = d.FlowMatchEulerDiscreteScheduler(use_dynamic_shifting=True)
+    pipe = d.Flux2KleinPipeline(scheduler, coder, None, None, transformer, is_distilled=True)
+    return pipe, {"prompt_embeds": embeds(1, 3, 8), "height": 64, "width": 64, "guidance_scale": 1.0}
 
 
 def flux_img2img():
@@ -256,6 +313,7 @@ def call(pipe, arguments, steps=5, **more):
     decodes = isinstance(
         pipe, d.DDPMPipeline | d.DDIMPipeline | d.DiTPipeline | d.IFPipeline | d.LDMSuperResolutionPipeline
     )
+    decodes |= isinstance(pipe, d.KandinskyV22ControlnetPipeline)
     options = {"output_type": "np" if decodes else "latent", "generator": torch.Generator().manual_seed(0)}
     return torch.as_tensor(pipe(**(arguments | options | more), num_inference_steps=steps, return_dict=False)[0])
 

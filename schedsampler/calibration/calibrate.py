@@ -71,10 +71,10 @@ def calibrate(
     if needs_integer_timesteps(pipe):
         scheduler.register_to_config(integer_timesteps=True)
     job = _Job(driver, scheduler.config, counts, progress and driver.team.leads)
-    if reference is None:
-        scheduler.calibration = job.towards_converged(images)
-    else:
-        scheduler.calibration = job.towards_real(realism.Judge(driver, reference, functionals), images or 192)
+    judge = None if reference is None else realism.Judge(driver, reference, functionals)
+    driver.read_lists(Tap.from_config(scheduler.config))
+    while scheduler.calibration is None or driver.noise_moved():
+        scheduler.calibration = job.towards_real(judge, images or 192) if judge else job.towards_converged(images)
     if job.show:
         for count, check in scheduler.calibration.checks.items():
             print(f"{count} steps: {check}.", file=sys.stderr)

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
-from typing import Any
+from functools import partial
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -12,8 +13,9 @@ from schedsampler.calibration.bands import as_planes, thinned
 from schedsampler.calibration.step import CalibratedSolver
 from schedsampler.checks import whole_number
 from schedsampler.processes import Team
+from schedsampler.sampling.batching import for_images, lists_by_prompt
 from schedsampler.sampling.generate import Stop, generators_for, using
-from schedsampler.sampling.request import FITTING_SEEDS, for_images
+from schedsampler.sampling.request import FITTING_SEEDS
 from schedsampler.scheduler import OptimalScheduler
 from schedsampler.signatures import signature
 
@@ -33,6 +35,10 @@ class Tap(OptimalScheduler):
     steer: Callable[[CalibratedSolver, int, Tensor, Sequence[Tensor]], Tensor] | None = None
     around: Callable[[Sequence[int]], AbstractContextManager[Any]] = nullcontext
     count: Callable[[], None]
+    begin: Callable[[Tensor], None]
+
+    def __deepcopy__(self, memo: Any) -> NoReturn:
+        raise ValueError("This pipeline copies its scheduler, as for a sound track, so it cannot be calibrated.")
 
     def _advance(self, index: int, x: Tensor, alpha: float, generator: Any) -> Tensor:
         if self._cursor.start or self._renoised or alpha:
@@ -42,6 +48,8 @@ class Tap(OptimalScheduler):
             )
         if self.calibration and not self._solver:
             raise ValueError("This pipeline chooses its own timesteps, so it cannot be calibrated.")
+        if index == 0:
+            self.begin(x)
         if self.steer and self._solver:
             return self.steer(self._solver, index, x, self._estimates)
         self.count()
@@ -76,34 +84,80 @@ class Driver:
         self.advance: Callable[[int], None] = lambda calls: None
         self.batch: Sequence[int] = ()
         self.shape: tuple[int, ...] = ()
+        self._by_prompt: list[str] = []
+        self._takes_batches = False
+        self._noises: dict[int, tuple[int, list[bool]]] = {}
+        self._noise_moved = False
+
+    def read_lists(self, tap: Tap) -> None:
+        """Find out which lists of images go with the prompts in turn."""
+        self._by_prompt = lists_by_prompt(self.arguments, self._condition, partial(self._first_step, tap))
+
+    def _first_step(self, tap: Tap, keywords: dict[str, Any]) -> Tensor | None:
+        """The first image's first estimate, or None if the pipeline fails on these arguments."""
+        estimates = []
+
+        def watch(index: int, x: Tensor, estimate: Tensor, result: Tensor) -> None:
+            estimates.append(estimate)
+            raise Stop
+
+        tap.watch, self.batch = watch, [0]
+        try:
+            self._call(tap, 2, keywords)
+        except Exception as error:
+            if _is_out_of_memory(error):
+                raise
+        return estimates[0] if estimates else None
 
     def cover(self, tap: Tap, steps: int, pending: Callable[[], Sequence[int]], **extra: Any) -> Iterator[Any]:
         """Call the pipeline on a `batch` of the pending images until none is left, and yield what it returns.
 
-        A batch that does not fit in memory is halved.
+        A batch that does not fit in memory is halved. If the very first fails otherwise, the images go one at a time:
+        some arguments, such as the picture that a video starts from, are good for a single prompt only.
         """
         while batch := pending()[: self._batch_size]:
             self.batch = batch
+            keywords = for_images(self.arguments, self._condition, batch, self._by_prompt) | extra
             try:
-                yield self._call(tap, steps, extra)
-            except RuntimeError as error:
-                # Only CUDA has a type of its own for this.
-                full = isinstance(error, torch.OutOfMemoryError) or re.search("(out of|allocate) memory", str(error))
-                if len(batch) == 1 or not full:
+                output = self._call(tap, steps, keywords)
+            except Exception as error:
+                full = _is_out_of_memory(error)
+                if len(batch) == 1 or (self._takes_batches and not full):
                     raise
-                self._batch_size = len(batch) // 2
+                self._batch_size = len(batch) // 2 if full else 1
+            else:
+                self._takes_batches |= len(batch) > 1
+                yield output
 
-    def _call(self, tap: Tap, steps: int, extra: dict[str, Any]) -> Any:
+    def noise_moved(self) -> bool:
+        """Whether halving the batch has changed an image's noise since this was last asked, in any process.
+
+        Flux Fill, for one, encodes a shared picture with the generator of the batch's first image.
+        """
+        moved, self._noise_moved, self._noises = self._noise_moved, False, {}
+        return bool(self.team.total(torch.tensor(float(moved))))
+
+    def _note_noise(self, x: Tensor) -> None:
+        for image, signs in zip(self.batch, (x.reshape(len(x), -1)[:, :64] > 0).tolist(), strict=False):
+            size, before = self._noises.setdefault(image, (self._batch_size, signs))
+            self._noise_moved |= size != self._batch_size and signs != before
+
+    def _call(self, tap: Tap, steps: int, keywords: dict[str, Any]) -> Any:
         """The pipeline's output, or None if the tap stopped it."""
         images = self.batch
-        tap.count = lambda: self.advance(len(images))
+        tap.count, tap.begin = lambda: self.advance(len(images)), self._note_noise
         generators = generators_for([self._first_seed + image for image in images])
-        keywords = for_images(self.pipe, self.arguments, self._condition, images) | extra
         if "generator" not in self._parameters:
             raise ValueError(f"{type(self.pipe).__name__} takes no `generator`, so two runs cannot share their noise.")
         try:
             with using(self.pipe, tap, generators), tap.around(images), torch.no_grad(), suppress(Stop):
-                return self.pipe(**keywords, generator=generators, num_inference_steps=steps)
+                output = self.pipe(**keywords, generator=generators, num_inference_steps=steps)
+                if images[0] not in self._noises:
+                    raise ValueError(
+                        f"{type(self.pipe).__name__} never used its `scheduler`. If it combines several pipelines, "
+                        "calibrate one of those, such as its `decoder_pipe`."
+                    )
+                return output
         finally:
             if hasattr(self.pipe, "maybe_free_model_hooks"):
                 self.pipe.maybe_free_model_hooks()  # what an offloading pipeline does when it finishes by itself
@@ -139,3 +193,8 @@ class Driver:
         whole = rows.new_zeros(count, *rows.shape[1:])
         whole[list(self.team.share(range(count)))] = rows
         return self.team.total(whole)
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    """Only CUDA has a type of its own for this."""
+    return isinstance(error, torch.OutOfMemoryError) or bool(re.search("(out of|allocate) memory", str(error)))

@@ -40,9 +40,10 @@ class Calibrated:
         if self.calibration is None:
             return None
         known, shape = self.calibration.shape, tuple(x.shape[1:])
-        axis = channel_axis(known)
-        if len(shape) == len(known) > 0 and shape[axis] != known[axis] and not _frames_first(known):
-            raise ValueError(f"This calibration is for {known[axis]} channels, but the sample has {shape[axis]}.")
+        if len(shape) == len(known) > 0:
+            axis, *_ = axes = _possible_channel_axes(known, shape)
+            if all(shape[other] != known[other] for other in axes):
+                raise ValueError(f"This calibration is for {known[axis]} channels, but the sample has {shape[axis]}.")
         if self._table is None:
             return None
         if shape != known:
@@ -65,6 +66,8 @@ class Calibrated:
             warnings.warn(f"This run uses the ordinary solver, because {reason}.", UncalibratedRunWarning, stacklevel=4)
 
 
-def _frames_first(shape: tuple[int, ...]) -> bool:
-    """Some video models put frames before channels, and a latent's channel count is a multiple of 4 or is 3."""
-    return len(shape) == 4 and shape[0] % 4 != 0 and shape[0] != 3
+def _possible_channel_axes(known: tuple[int, ...], shape: tuple[int, ...]) -> list[int]:
+    """Some video models put frames before channels, whose count is a multiple of 4 or is 3."""
+    if len(known) == 4:
+        return [axis for axis in (0, 1) if known[axis] % 4 == 0 or known[axis] == 3] or [0]
+    return [channel_axis(known), channel_axis(shape)]

@@ -11,8 +11,12 @@ import torch
 from numpy.typing import NDArray
 
 from schedsampler.checks import suspecting
+from schedsampler.sampling.loading import denoisers
 from schedsampler.sampling.request import Request
 from schedsampler.signatures import signature
+
+_OTHER_STREAM = 0x9E3779B9
+"""Makes a seed for the global generator that does not repeat an image's own noise."""
 
 
 class Stop(Exception):
@@ -23,7 +27,8 @@ class Stop(Exception):
 def using(pipe: Any, scheduler: Any, generators: list[torch.Generator]) -> Iterator[None]:
     """Lend the pipeline a scheduler and silence its progress bar, then put both back.
 
-    Several pipelines never hand their generator to `step`, which would leave a stochastic sampler unseeded.
+    Several pipelines never hand their generator to `step`, which would leave a stochastic sampler unseeded. Others draw
+    from torch's global one, as SD3 does for its control image, so that is seeded too for the time of the call.
     """
     step = scheduler.step
 
@@ -34,12 +39,19 @@ def using(pipe: Any, scheduler: Any, generators: list[torch.Generator]) -> Itera
         return step(output, *args, **kwargs)
 
     before, bar = pipe.scheduler, vars(pipe).get("_progress_bar_config")
+    layers = (layer for network in denoisers(pipe) for layer in network.modules() if hasattr(layer, "set_processor"))
+    processors: list[tuple[Any, Any]] = [(layer, layer.processor) for layer in layers]
     try:
         if "generator" in signature(step).parameters:
             scheduler.step = seeded
         pipe.scheduler, pipe._progress_bar_config = scheduler, {"disable": True}
-        yield
+        with torch.random.fork_rng(range(torch.accelerator.device_count())):
+            torch.manual_seed(generators[0].initial_seed() ^ _OTHER_STREAM)
+            yield
     finally:
+        for layer, processor in processors:
+            if layer.processor is not processor:
+                layer.set_processor(processor)  # PAG swaps these, and a call that is stopped never swaps them back
         vars(scheduler).pop("step", None)
         pipe.scheduler, pipe._progress_bar_config = before, bar
         if bar is None:

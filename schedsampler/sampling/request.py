@@ -5,10 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-from torch import Tensor
-
 from schedsampler.checks import one_of, whole_number
+from schedsampler.sampling.batching import for_images
 from schedsampler.sampling.options import check_types
 from schedsampler.signatures import signature
 
@@ -41,48 +39,11 @@ class Request:
                 f"{type(pipe).__name__} {'needs at least one prompt' if conditional else 'takes no prompt'}."
             )
         if not conditional:
-            return for_images(pipe, self.arguments, None, indices)
+            return for_images(self.arguments, None, indices)
         if "prompt" in known:
-            return for_images(pipe, {**self.arguments, "prompt": list(self.prompts)}, "prompt", indices)
+            return for_images({**self.arguments, "prompt": list(self.prompts)}, "prompt", indices)
         labels = [_class_label(pipe, self.prompts[i % len(self.prompts)]) for i in indices]
         return {**self.arguments, "class_labels": labels}
-
-
-def for_images(pipe: Any, arguments: Mapping[str, Any], condition: str | None, images: Sequence[int]) -> dict[str, Any]:
-    """One batch's arguments. Images take `arguments[condition]`, and every list that matches it, in turn.
-
-    A single text, such as a negative prompt, is repeated for each image.
-    """
-    if condition is None:
-        return {**arguments, "batch_size": len(images)}
-    count = len(arguments[condition])
-    turns = [image % count for image in images]
-
-    def in_turn(key: str, value: Any) -> Any:
-        if isinstance(value, list | tuple) and len(value) == count:
-            return [value[turn] for turn in turns]
-        # An image with three axes is a single one, however long the first.
-        batch = isinstance(value, Tensor | np.ndarray) and value.ndim > 3 * key.endswith("image")
-        return value[turns] if batch and len(value) == count else value
-
-    keywords = dict(arguments)
-    several_controls = hasattr(getattr(pipe, "controlnet", None), "nets")
-    for key, value in arguments.items():
-        text = key == condition or key.startswith(("prompt", "negative_prompt"))
-        if text and isinstance(value, str):
-            keywords[key] = [value] * len(images)
-        elif text:
-            single = isinstance(value, list | tuple) and len(value) == 1
-            keywords[key] = in_turn(key, value * count if single else value)
-        elif key.endswith(("image", "_embeds")) and not key.startswith("ip_adapter"):  # those have one entry an adapter
-            by_control = several_controls and isinstance(value, list | tuple) and not _by_prompt(key, value)
-            keywords[key] = [in_turn(key, entry) for entry in value] if by_control else in_turn(key, value)
-    return keywords
-
-
-def _by_prompt(key: str, value: Sequence[Any]) -> bool:
-    """Several ControlNets take one entry each, but Stable Diffusion's list of lists has one entry a prompt."""
-    return key == "image" and any(isinstance(entry, list) for entry in value)
 
 
 def _class_label(pipe: Any, prompt: str) -> int:

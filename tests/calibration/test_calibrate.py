@@ -1,6 +1,7 @@
 """Calibration on exact mixtures, where the truth is cheap."""
 
 import warnings
+from dataclasses import replace
 
 import diffusers as d
 import pytest
@@ -219,6 +220,25 @@ def test_off_the_calibrated_path_the_ordinary_solver_runs_and_says_so_once(fitte
 def test_another_channel_count_is_an_error(fitted):
     with pytest.raises(ValueError, match="for 4 channels, but the sample has 3"):
         loop(ready(fitted[1], 5), randn(1, 3, 8, 8))
+
+
+@pytest.mark.parametrize(
+    ("known", "longer", "other_model"),
+    [
+        ((16, 21, 2, 2), (16, 13, 2, 2), (48, 21, 2, 2)),
+        ((13, 16, 2, 2), (21, 16, 2, 2), (13, 4, 2, 2)),
+        ((4, 16, 2, 2), (6, 16, 2, 2), (6, 8, 2, 2)),
+        ((256, 64), (16, 64), (256, 128)),
+        ((16, 64), (256, 64), (256, 128)),
+    ],
+)
+def test_another_length_is_not_taken_for_another_channel_count(fitted, known, longer, other_model):
+    scheduler = OptimalScheduler.from_config(fitted[1].config)
+    scheduler.calibration = replace(fitted[1].calibration, shape=known)
+    with pytest.warns(UncalibratedRunWarning, match="shape"):
+        loop(ready(scheduler, 5), randn(1, *longer))
+    with pytest.raises(ValueError, match="channels, but the sample has"):
+        loop(ready(scheduler, 5), randn(1, *other_model))
 
 
 def test_a_model_that_overflows_is_named():

@@ -1,5 +1,8 @@
 """Calibration through real pipelines with tiny random weights: packed, video, guided and offloaded."""
 
+import copy
+from itertools import count
+
 import diffusers as d
 import pytest
 import torch
@@ -84,35 +87,50 @@ def test_a_pipeline_that_chooses_its_own_grid_is_refused(monkeypatch):
         calibrate(pipe, 3, images=2, progress=False, **arguments)
 
 
-@pytest.mark.parametrize("form", ["one image each", "a batch each", "an array each", "a list for each prompt"])
-def test_two_controlnets_see_their_own_image_for_each_prompt(form):
-    single, arguments = tiny.controlnet()
-    pipe, _ = tiny.sd(d.StableDiffusionControlNetPipeline, controlnet=[single.controlnet] * 2)
-    text = {key: arguments[key].repeat(2, 1, 1) for key in ("prompt_embeds", "negative_prompt_embeds")}
-    pictures = torch.cat([tiny.picture(seed) for seed in range(4)]).unflatten(0, (2, 2))  # ControlNet, prompt
-    if form == "one image each":
-        pictures[:, 1] = pictures[:, 0]
-    images = {
-        "one image each": list(pictures[:, :1]),
-        "a batch each": list(pictures),
-        "an array each": list(pictures.movedim(2, -1).numpy()),
-        "a list for each prompt": [list(pictures[:, prompt, None]) for prompt in range(2)],
-    }[form]
-    seen = []
-    single.controlnet.controlnet_cond_embedding.register_forward_pre_hook(lambda _, given: seen.extend(given))
-    calibrate(pipe, 1, images=3, progress=False, image=images, guidance_scale=1, **text)
-    assert torch.equal(torch.stack(seen[:2]), pictures[:, [0, 1, 0]])
+def test_pag_leaves_the_network_that_it_shares_as_it_was():
+    base, arguments = tiny.warmed("sd")
+    before = tiny.call(base, arguments)
+    pipe = d.StableDiffusionPAGPipeline.from_pipe(base, pag_applied_layers="mid")
+    calibrate(pipe, 2, images=2, progress=False, pag_scale=3.0, **arguments)
+    assert torch.equal(tiny.call(base, arguments), before)
 
 
-def test_the_rows_of_one_control_image_are_not_dealt_out_to_as_many_prompts():
-    pipe, arguments = tiny.warmed("flux_controlnet")
-    image = tiny.picture()[0].movedim(0, -1).numpy()
-    arguments |= {key: torch.cat([arguments[key]] * len(image)) for key in ("prompt_embeds", "pooled_prompt_embeds")}
-    alone, listed = (
-        calibrate(pipe, 1, images=2, progress=False, **arguments | {"control_image": form}).calibration.checks
-        for form in (image, [image])
-    )
-    assert alone == listed
+def test_draws_from_the_global_generator_are_shared_by_every_run_and_leave_it_alone():
+    """SD3 encodes its control image without the pipeline's generator."""
+    pipe, arguments = tiny.warmed("sd3_controlnet")
+    state = torch.get_rng_state()
+    check = calibrate(pipe, 3, images=4, progress=False, **arguments).calibration.checks[3]
+    assert check.calibrated < check.uncalibrated / 2
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_a_late_lack_of_memory_that_moves_the_noise_starts_the_fit_again():
+    pipe, arguments = tiny.warmed("flux_fill")
+    expected = calibrate(pipe, 2, images=4, batch_size=2, progress=False, **arguments).calibration.checks
+    calls = count()
+
+    def fill_up(_, __, given):
+        if next(calls) >= 30 and len(given["hidden_states"]) > 2:
+            raise torch.OutOfMemoryError
+
+    pipe.transformer.register_forward_pre_hook(fill_up, with_kwargs=True)
+    assert calibrate(pipe, 2, images=4, progress=False, **arguments).calibration.checks == expected
+
+
+def test_a_pipeline_that_copies_its_scheduler_is_refused():
+    """LTX-2 steps its sound with a copy."""
+    pipe, arguments = tiny.sd()
+    pipe.unet.register_forward_pre_hook(lambda *_: copy.deepcopy(pipe.scheduler) and None)
+    with pytest.raises(ValueError, match="copies its scheduler"):
+        calibrate(pipe, 2, progress=False, **arguments)
+
+
+def test_a_combined_pipeline_is_refused():
+    inner, arguments = tiny.kandinsky()
+    pipe = d.KandinskyV22CombinedPipeline(inner.unet, inner.scheduler, inner.movq, *[None] * 6)
+    pipe.prior_pipe = lambda **_: (arguments["image_embeds"], arguments["negative_image_embeds"])
+    with pytest.raises(ValueError, match="its `decoder_pipe`"):
+        calibrate(pipe, 1, images=2, batch_size=1, progress=False, prompt="a", height=8, width=8)
 
 
 def test_calibration_travels_inside_a_saved_pipeline():
