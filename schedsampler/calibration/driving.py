@@ -91,7 +91,7 @@ class Driver:
 
     def read_lists(self, tap: Tap) -> None:
         """Find out which lists of images go with the prompts in turn."""
-        self._by_prompt = lists_by_prompt(self.arguments, self._condition, partial(self._first_step, tap))
+        self._by_prompt = lists_by_prompt(self.pipe, self.arguments, self._condition, partial(self._first_step, tap))
 
     def _first_step(self, tap: Tap, keywords: dict[str, Any]) -> Tensor | None:
         """The first image's first estimate, or None if the pipeline fails on these arguments."""

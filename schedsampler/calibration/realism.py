@@ -80,6 +80,8 @@ class Judge:
             self._extract = Extractor(self.functionals, shape, Team(device=driver.team.device))
             # A few numbers are easily moved all at once, and would otherwise drown a network's hundreds.
             self._units = {name: x.var(0).sum().sqrt() * max(1, 64 / x.shape[1]) for name, x in real.items()}
+            if flat := [name for name, unit in self._units.items() if not unit > 1e-6 * real[name].abs().max()]:
+                raise ValueError(f"The real images are all alike in {flat[0]!r}. The reference needs varied ones.")
             rows, held = self._joined(real), torch.arange(len(self.real)) % 4 == 3
             self.fitting, self.held_out = rows[~held], rows[held]
         return driver.gather(self._joined(self._extract(source)), len(images))
@@ -94,7 +96,7 @@ class Judge:
         return distance(rows, self.fitting).error ** 2
 
     def _joined(self, features: dict[str, Tensor]) -> Tensor:
-        return torch.cat([features[name] / unit.clamp(min=1e-12) for name, unit in self._units.items()], 1).double()
+        return torch.cat([features[name] / unit for name, unit in self._units.items()], 1).double()
 
 
 def best_horizon(error: Callable[[float], float], model: Levels) -> float | None:

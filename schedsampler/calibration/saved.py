@@ -7,6 +7,7 @@ from typing import Any
 from schedsampler.calibration.calibrate import calibrate
 from schedsampler.checks import suspecting
 from schedsampler.evaluation.arrays import Reading
+from schedsampler.evaluation.functionals import resolve
 from schedsampler.evaluation.sources import open_source
 from schedsampler.files import digest, write_bytes
 from schedsampler.processes import Team
@@ -28,6 +29,7 @@ def calibrated_sampler(
     *,
     name: str = CALIBRATED,
     reference: Path | None = None,
+    functionals: Sequence[str] | None = None,
     images: int | None = None,
     batch_size: int | None = None,
 ) -> Sampler:
@@ -36,6 +38,10 @@ def calibrated_sampler(
     real = None if reference is None else open_source(reference, Reading(), "the reference")
     content = None if real is None else digest([digest(real.content(index)) for index in range(len(real))])
     settings = describe(pipe, request) | {"calibrated_steps": list(counts), "images": images, "reference": content}
+    if functionals:
+        if real is None:
+            raise ValueError("Functionals measure closeness to real images, so they need a reference.")
+        settings["functionals"], keywords["functionals"] = list(functionals), resolve(functionals)
     folder = folder or default_folder("calibration", settings)
     claim(folder, settings)
     done = (folder / "scheduler_config.json").exists()

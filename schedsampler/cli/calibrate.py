@@ -16,6 +16,7 @@ def calibrate(
     reference: Annotated[
         Path | None, Option(help="Real images to come close to, in place of the converged run.")
     ] = None,
+    functional: options.Functionals = None,
     images: Annotated[int | None, Option(min=2, help="The number of images to fit on.")] = None,
     seed: Annotated[int, Option(min=0, help="Selects another set of fitting seeds.")] = 0,
     batch_size: options.BatchSize = None,
@@ -29,7 +30,15 @@ def calibrate(
     team = Team(distributed=True)
     pipe, request = source.load(seed, team)
     sampler = calibrated_sampler(
-        pipe, counts, request, team, out, reference=reference, images=images, batch_size=batch_size
+        pipe,
+        counts,
+        request,
+        team,
+        out,
+        reference=reference,
+        functionals=functional,
+        images=images,
+        batch_size=batch_size,
     )
     if team.leads:
         print(f"Saved, with a picture of its grid in grid.png. Select it with:\n    {sampler.python}")

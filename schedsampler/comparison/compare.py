@@ -8,6 +8,7 @@ from schedsampler.comparison.budget import error_budget
 from schedsampler.comparison.saving import Saving, call_saving, tied
 from schedsampler.comparison.study import TO_DATA, Run, Study
 from schedsampler.evaluation.statistics import Estimate
+from schedsampler.sampling.generate import why_uncalibrated
 from schedsampler.sampling.samplers import Sampler
 
 FORMAT = 1
@@ -66,6 +67,9 @@ def compare(study: Study, samplers: Sequence[Sampler], counts: Sequence[int], mo
     runs, notes = study.run_all(samplers, counts)
     if not runs:
         raise FloatingPointError(" ".join(notes))
+    for run in runs:
+        if reason := why_uncalibrated(study.pipe, run.sampler.build(), run.steps, study.request):
+            notes.append(f"{run.sampler.name} at {run.calls} calls: {reason}")
     first = next(iter(study.functionals))
     by = first if study.real is None else first + TO_DATA
     stock = [run for run in runs if run.sampler.stock]

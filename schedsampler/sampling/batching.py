@@ -1,6 +1,7 @@
 """Turn the arguments of one pipeline call into those of a batch of images."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,8 @@ def for_images(
     def in_turn(key: str, value: Any) -> Any:
         if isinstance(value, list | tuple) and len(value) == count:
             return [value[turn] for turn in turns]
-        axes = 4 if key.endswith("image") else 2  # an image with three is a single one, however long the first
+        # With fewer axes it is a single image or mask, however long the first.
+        axes = 4 - key.startswith("mask") if key.endswith("image") else 2
         batch = isinstance(value, Tensor | np.ndarray) and value.ndim >= axes
         return value[turns] if batch and len(value) == count else value
 
@@ -43,7 +45,10 @@ def for_images(
 
 
 def lists_by_prompt(
-    arguments: Mapping[str, Any], condition: str | None, first_step: Callable[[dict[str, Any]], Tensor | None]
+    pipe: Any,
+    arguments: Mapping[str, Any],
+    condition: str | None,
+    first_step: Callable[[dict[str, Any]], Tensor | None],
 ) -> list[str]:
     """The lists of images that have one entry a prompt, as `first_step` shows; it gives None if the pipeline fails.
 
@@ -53,11 +58,15 @@ def lists_by_prompt(
     count = len(arguments[condition]) if condition else 1
     matching = (key for key, value in arguments.items() if isinstance(value, list | tuple) and len(value) == count > 1)
     doubtful = [key for key in matching if _holds_images(key) and not _is_text(key, condition)]
-    keywords = for_images(arguments, condition, [0], doubtful)
-    if not doubtful or (alone := first_step(keywords)) is None:
-        return []
-    seconds = {key: first_step(keywords | {key: arguments[key][:2]}) for key in doubtful}
-    return [key for key, both in seconds.items() if both is None or both.shape != alone.shape or both.equal(alone)]
+    if "control_image" in doubtful and hasattr(getattr(pipe, "controlnet", None), "nets"):
+        doubtful.remove("control_image")  # SD3 would take a part of it, and its second net may rest in the first step
+    # All of them, or else all but one.
+    for dealt in (keys for n in (0, 1) if len(doubtful) > n for keys in combinations(doubtful, len(doubtful) - n)):
+        keywords = for_images(arguments, condition, [0], dealt)
+        if (alone := first_step(keywords)) is not None:
+            two = {key: first_step(keywords | {key: arguments[key][:2]}) for key in dealt}
+            return [key for key, both in two.items() if both is None or both.shape != alone.shape or both.equal(alone)]
+    return []
 
 
 def _is_text(key: str, condition: str | None) -> bool:

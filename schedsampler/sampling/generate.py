@@ -1,5 +1,6 @@
 """Call a pipeline so that each image depends on its own seed and prompt alone."""
 
+import copy
 import functools
 import warnings
 from collections.abc import Iterator, Sequence
@@ -10,6 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from schedsampler.calibration.use import UncalibratedRunWarning
 from schedsampler.checks import suspecting
 from schedsampler.sampling.loading import denoisers
 from schedsampler.sampling.request import Request
@@ -39,23 +41,33 @@ def using(pipe: Any, scheduler: Any, generators: list[torch.Generator]) -> Itera
         return step(output, *args, **kwargs)
 
     before, bar = pipe.scheduler, vars(pipe).get("_progress_bar_config")
-    layers = (layer for network in denoisers(pipe) for layer in network.modules() if hasattr(layer, "set_processor"))
-    processors: list[tuple[Any, Any]] = [(layer, layer.processor) for layer in layers]
     try:
         if "generator" in signature(step).parameters:
             scheduler.step = seeded
         pipe.scheduler, pipe._progress_bar_config = scheduler, {"disable": True}
-        with torch.random.fork_rng(range(torch.accelerator.device_count())):
+        with _keeping_attention(pipe), torch.random.fork_rng(range(torch.accelerator.device_count())):
             torch.manual_seed(generators[0].initial_seed() ^ _OTHER_STREAM)
             yield
     finally:
-        for layer, processor in processors:
-            if layer.processor is not processor:
-                layer.set_processor(processor)  # PAG swaps these, and a call that is stopped never swaps them back
         vars(scheduler).pop("step", None)
         pipe.scheduler, pipe._progress_bar_config = before, bar
         if bar is None:
             del pipe._progress_bar_config
+
+
+@contextmanager
+def _keeping_attention(pipe: Any) -> Iterator[None]:
+    """A stopped PAG call leaves its processors behind, and a cutoff callback leaves an IP-Adapter's scale at 0."""
+    layers: list[Any] = [layer for net in denoisers(pipe) for layer in net.modules() if hasattr(layer, "set_processor")]
+    before = [(layer, layer.processor, copy.copy(getattr(layer.processor, "scale", None))) for layer in layers]
+    try:
+        yield
+    finally:
+        for layer, processor, scale in before:
+            if layer.processor is not processor:
+                layer.set_processor(processor)
+            if isinstance(scale, list | float):
+                processor.scale = scale
 
 
 def generators_for(seeds: Sequence[int]) -> list[torch.Generator]:
@@ -79,20 +91,36 @@ def _call(pipe: Any, scheduler: Any, steps: int, request: Request, indices: Sequ
 
 def with_own_grid(pipe: Any, scheduler: Any, steps: int, request: Request) -> Any:
     """The scheduler, once the pipeline has set its timesteps, shift and all. The denoising network is not called."""
-    set_timesteps = scheduler.set_timesteps
+    _call_as_far_as("set_timesteps", pipe, scheduler, steps, request)
+    return scheduler
 
-    @functools.wraps(set_timesteps)
-    def set_and_stop(*args: Any, **kwargs: Any) -> None:
-        set_timesteps(*args, **kwargs)
+
+def why_uncalibrated(pipe: Any, scheduler: Any, steps: int, request: Request) -> str | None:
+    """Why a fresh scheduler's calibration would go unused in this run, if it would. That takes one network call."""
+    if (calibration := getattr(scheduler, "calibration", None)) is None:
+        return None
+    if steps in calibration.checks and steps not in calibration.tables:
+        return "This run uses the ordinary solver, because its fit did not pass the self-check."
+    with warnings.catch_warnings(record=True, action="always") as said:
+        _call_as_far_as("_advance", pipe, scheduler, steps, request)
+    return next((str(warning.message) for warning in said if warning.category is UncalibratedRunWarning), None)
+
+
+def _call_as_far_as(name: str, pipe: Any, scheduler: Any, steps: int, request: Request) -> None:
+    """Call the pipeline, and stop it when this method of the scheduler has run."""
+    method = getattr(scheduler, name)
+
+    @functools.wraps(method)
+    def run_and_stop(*args: Any, **kwargs: Any) -> None:
+        method(*args, **kwargs)
         raise Stop
 
-    scheduler.set_timesteps = set_and_stop
+    setattr(scheduler, name, run_and_stop)
     try:
         with suppress(Stop):
             _call(pipe, scheduler, steps, request, [0])
     finally:
-        del scheduler.set_timesteps
-    return scheduler
+        delattr(scheduler, name)
 
 
 def pixels_of(output: Any, pipe: Any, measured: bool) -> NDArray[np.uint8]:

@@ -9,7 +9,7 @@ from schedsampler import OptimalScheduler, calibrate
 from schedsampler.calibration.bands import as_planes
 from schedsampler.calibration.driving import Driver, Tap
 from schedsampler.processes import Team
-from schedsampler.sampling.batching import lists_by_prompt
+from schedsampler.sampling.batching import for_images, lists_by_prompt
 from schedsampler.sampling.request import FITTING_SEEDS
 from tests import tiny
 from tests.helpers import rmse
@@ -54,7 +54,37 @@ def test_three_images_are_those_of_the_plain_call_with_the_same_seeds(name):
 def test_a_list_whose_spare_entries_are_ignored_has_one_entry_a_prompt():
     """As in CogVideoX and LTX, which encode as many pictures as there are prompts."""
     arguments = {"prompt": ["a", "b"], "image": [1.0, 2.0]}
-    assert lists_by_prompt(arguments, "prompt", lambda given: torch.tensor(given["image"][:1])) == ["image"]
+    assert lists_by_prompt(None, arguments, "prompt", lambda given: torch.tensor(given["image"][:1])) == ["image"]
+
+
+def test_a_list_that_has_to_stay_whole_does_not_keep_the_others_whole():
+    """As in inpainting with ControlNet Union."""
+    arguments = {key: [1.0, 2.0] for key in ("prompt", "image", "control_image", "mask_image")}
+
+    def first_step(given):
+        return torch.ones(1) if [len(value) for value in given.values()] == [1, 1, 2, 1] else None
+
+    assert lists_by_prompt(None, arguments, "prompt", first_step) == ["image", "mask_image"]
+
+
+def test_an_sd3_controlnet_that_starts_late_keeps_its_image():
+    single, arguments = tiny.warmed("sd3_controlnet")
+    nets = d.SD3MultiControlNetModel([single.controlnet] * 2)
+    pipe, seen = d.StableDiffusion3ControlNetPipeline(**single.components | {"controlnet": nets}), []
+    nets.register_forward_pre_hook(lambda _, __, given: seen.append(len(given["controlnet_cond"])), with_kwargs=True)
+    arguments = {key: torch.cat([value] * 2) for key, value in arguments.items() if key.endswith("embeds")}
+    controls = {
+        "control_image": PHOTOS[:2],
+        "control_guidance_start": [0, 0.2],
+        "controlnet_conditioning_scale": [1, 1],
+    }
+    calibrate(pipe, 1, images=2, batch_size=1, progress=False, **arguments, **controls)
+    assert set(seen) == {2}
+
+
+def test_a_batch_of_masks_needs_no_channel_axis():
+    masks = torch.rand(2, 4, 4)
+    assert for_images({"prompt": ["a", "b"], "mask_image": masks}, "prompt", [1])["mask_image"].equal(masks[1:])
 
 
 def test_a_failure_that_a_single_image_has_too_is_the_pipelines_own():

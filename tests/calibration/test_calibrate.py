@@ -10,7 +10,8 @@ import torch
 from schedsampler import OptimalScheduler, calibrate
 from schedsampler.calibration.use import UncalibratedRunWarning
 from schedsampler.sampling.exact import exact_pipeline
-from schedsampler.sampling.request import FITTING_SEEDS
+from schedsampler.sampling.generate import why_uncalibrated
+from schedsampler.sampling.request import FITTING_SEEDS, Request
 from schedsampler.sampling.samplers import parse_sampler
 from tests.helpers import SD, loop, randn, ready, rmse
 
@@ -215,6 +216,21 @@ def test_off_the_calibrated_path_the_ordinary_solver_runs_and_says_so_once(fitte
     assert reason in str(warning.message)
     ordinary = ready(OptimalScheduler.from_config(scheduler.config), sigmas=scheduler.sigmas)
     assert rmse(results[1], loop(ordinary, noise, lambda x, t: pipe.unet(x, t).sample, **options)) < 1e-4
+
+
+def test_the_reason_for_an_uncalibrated_run_is_known_from_one_call(fitted):
+    pipe, calibration = fitted[0], fitted[1].calibration
+
+    def reason(pipe, calibration):
+        scheduler = OptimalScheduler.from_config(fitted[1].config)
+        scheduler.calibration = calibration
+        return why_uncalibrated(pipe, scheduler, 5, Request())
+
+    assert reason(pipe, calibration) is None
+    assert "self-check" in reason(pipe, replace(calibration, tables={}))
+    calls = count_calls(larger := latent_pipeline(sample_size=12))
+    assert "shape (4, 12, 12)" in reason(larger, calibration)
+    assert calls == [1]
 
 
 def test_another_channel_count_is_an_error(fitted):

@@ -89,3 +89,9 @@ def test_real_images_pull_the_sampler_towards_them(steps, model):
         evaluate(images(pipe, *run, 2), held_out, "spectrum")["spectrum"] for run in ((tuned, steps), (converged, 50))
     )
     assert ours.high < copy.low
+
+
+def test_copies_of_one_real_image_are_refused():
+    copies = torch.rand(1, 3, 8, 8).repeat(16, 1, 1, 1)
+    with pytest.raises(ValueError, match="all alike in 'spectrum'"):
+        calibrate(exact_pipeline(sample_size=8), 2, reference=copies, functionals=["spectrum"], images=4)

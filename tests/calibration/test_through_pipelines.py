@@ -6,9 +6,12 @@ from itertools import count
 import diffusers as d
 import pytest
 import torch
+from diffusers.callbacks import IPAdapterScaleCutoffCallback
+from diffusers.models.attention_processor import IPAdapterAttnProcessor2_0
 
 from schedsampler import OptimalScheduler, calibrate
 from schedsampler.calibration.use import UncalibratedRunWarning
+from schedsampler.sampling.generate import using
 from schedsampler.sampling.samplers import parse_sampler
 from tests import tiny
 from tests.helpers import rmse
@@ -93,6 +96,16 @@ def test_pag_leaves_the_network_that_it_shares_as_it_was():
     pipe = d.StableDiffusionPAGPipeline.from_pipe(base, pag_applied_layers="mid")
     calibrate(pipe, 2, images=2, progress=False, pag_scale=3.0, **arguments)
     assert torch.equal(tiny.call(base, arguments), before)
+
+
+def test_a_cutoff_callback_leaves_an_ip_adapters_scale_as_it_was():
+    pipe, _ = tiny.sd()
+    adapter = IPAdapterAttnProcessor2_0(8, 8, scale=0.7)
+    pipe.unet.mid_block.attentions[0].transformer_blocks[0].attn1.set_processor(adapter)
+    with using(pipe, pipe.scheduler, [torch.Generator()]):
+        IPAdapterScaleCutoffCallback(None, 0).callback_fn(pipe, 0, 999, {})
+        assert adapter.scale == [0]
+    assert adapter.scale == [0.7]
 
 
 def test_draws_from_the_global_generator_are_shared_by_every_run_and_leave_it_alone():

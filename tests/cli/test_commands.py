@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from schedsampler import OptimalScheduler, evaluate, register_schedule
+from schedsampler import OptimalScheduler, calibrate, evaluate, register_schedule
 from schedsampler.sampling.loading import load_pipeline
 from tests import tiny
 
@@ -42,6 +42,28 @@ def test_calibrate_then_sample_and_compare_with_it(cli):
     assert runs["fit"]["errors"]["rmse"]["error"] < runs["optimal"]["errors"]["rmse"]["error"]
     with pytest.raises(RuntimeError, match="different run"):
         cli("calibrate", "exact", "-k", "5", "-o", "fit")
+
+
+@pytest.mark.filterwarnings("ignore::schedsampler.calibration.use.UncalibratedRunWarning")
+def test_a_comparison_says_where_a_calibration_went_unused_even_when_resumed(cli):
+    cli("calibrate", "exact", "-k", "4", "-o", "fit")
+    arguments = ("compare", "exact", "-s", "fit", "-k", "4,6", "-n", 4, "-o", "study")
+    cli(*arguments)
+    assert "fit at 6 calls: This run uses the ordinary solver" in cli(*arguments)
+    assert "fit at 4 calls" not in " ".join(json.loads(Path("study/comparison.json").read_text())["notes"])
+
+
+def test_calibrate_measures_real_images_in_the_functionals_named(cli):
+    cli("sample", "exact", "-n", 16, "-o", "real")
+    arguments = ("calibrate", "exact", "-k", 2, "--images", 4, "-o", "fit")
+    with pytest.raises(RuntimeError, match="need a reference"):
+        cli(*arguments, "-f", "spectrum")
+    with pytest.raises(RuntimeError, match="spectrum"):
+        cli(*arguments, "--reference", "real", "-f", "spectrun")
+    cli(*arguments, "--reference", "real", "-f", "spectrum")
+    options = {"reference": "real", "functionals": ["spectrum"], "images": 4, "progress": False}
+    expected = calibrate(load_pipeline("exact"), 2, **options).calibration.checks
+    assert OptimalScheduler.from_pretrained("fit").calibration.checks == expected
 
 
 def test_default_compare_includes_calibration_and_savings(cli):
