@@ -1,6 +1,6 @@
 """The call saving on google/ddpm-cifar10-32, and the default scheduler's distance to real images.
 
-Everything is kept in --out, so the command resumes. It takes about 240,000 image-calls.
+Everything is kept in --out, so the command resumes. It takes about 260,000 image-calls.
 """
 
 import time
@@ -22,7 +22,8 @@ from schedsampler.sampling.request import Request
 from schedsampler.sampling.samplers import parse_sampler
 
 FOUR_ERRORS = (*stock.TO_CONVERGED, stock.TO_REAL[0])
-PLAIN, HEADLINE, DEFAULT = (4, 5, 6, 8, 10), (5, 10), (5, 10, 20, 50)
+PLAIN, HEADLINE, GUIDED, DEFAULT = (4, 5, 6, 8, 10), (5, 10), (5, 6, 10), (5, 10, 20, 50)
+WITH_DATA = "with data"
 UNSEEN = {"resnet50": "dinov2:microsoft/resnet-50"}
 
 
@@ -42,8 +43,8 @@ def contenders(pipe, out, team):
     # One count at a time, since the budget of 1,000 calls is for one.
     ours = [(calibrated(pipe, out / f"plain-{calls}", "calibrated", [calls], team), calls) for calls in PLAIN]
     ours += product([calibrated(pipe, out / "128 images", "128 images", HEADLINE, team, images=128)], HEADLINE)
-    for calls in HEADLINE:
-        ours.append((calibrated(pipe, out / f"data-{calls}", "with data", [calls], team, reference=fitting), calls))
+    for calls in GUIDED:
+        ours.append((calibrated(pipe, out / f"data-{calls}", WITH_DATA, [calls], team, reference=fitting), calls))
     return theirs, ours, [(parse_sampler("optimal", pipe), calls) for calls in DEFAULT]
 
 
@@ -92,8 +93,8 @@ def main(
         against_best([(r, [s for s in theirs if s.calls == r.calls]) for r in default], "The default, to real images")
         pairs = [(r, [s for s in again[1] if s.calls == r.calls]) for r in default_again]
         against_best(pairs, "The default, in an unseen network", [name + TO_DATA for name in UNSEEN])
-        against_best([(r, fifty) for r in ours[-len(HEADLINE) :]], "With data, against fifty calls")
-        pairs = [(r, fifty_again) for r in again[0][-len(HEADLINE) :]]
+        against_best([(r, fifty) for r in ours if r.sampler.name == WITH_DATA], "With data, against fifty calls")
+        pairs = [(r, fifty_again) for r in again[0] if r.sampler.name == WITH_DATA]
         against_best(pairs, "The same, unseen", [name + TO_DATA for name in UNSEEN])
 
 
