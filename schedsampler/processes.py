@@ -45,6 +45,10 @@ class Team:
         torch.distributed.all_reduce(shared)
         return shared.to(tensor.device)
 
+    def anywhere(self, flag: bool) -> bool:
+        """Whether it holds in any process."""
+        return bool(self.total(torch.tensor(float(flag))))
+
     def wait(self) -> None:
         if self._state is not None:
             self._state.wait_for_everyone()

@@ -304,17 +304,24 @@ def wan_video2video():
     return pipe, arguments | {"video": [Image.new("RGB", (16, 16), (200, 30, 90))] * 5, "strength": 0.6}
 
 
+WITHOUT_LATENTS = (
+    d.DDPMPipeline,
+    d.DDIMPipeline,
+    d.DiTPipeline,
+    d.IFPipeline,
+    d.KandinskyV22ControlnetPipeline,
+    d.LDMSuperResolutionPipeline,
+)
+
+
 def call(pipe, arguments, steps=5, **more):
     """The pipeline's output as a tensor: latents where it offers them."""
     for part in pipe.components.values():
         if isinstance(part, torch.nn.Module):
             part.eval()
     pipe.set_progress_bar_config(disable=True)
-    decodes = isinstance(
-        pipe, d.DDPMPipeline | d.DDIMPipeline | d.DiTPipeline | d.IFPipeline | d.LDMSuperResolutionPipeline
-    )
-    decodes |= isinstance(pipe, d.KandinskyV22ControlnetPipeline)
-    options = {"output_type": "np" if decodes else "latent", "generator": torch.Generator().manual_seed(0)}
+    kind = "np" if isinstance(pipe, WITHOUT_LATENTS) else "latent"
+    options = {"output_type": kind, "generator": torch.Generator().manual_seed(0)}
     return torch.as_tensor(pipe(**(arguments | options | more), num_inference_steps=steps, return_dict=False)[0])
 
 

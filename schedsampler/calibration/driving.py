@@ -135,7 +135,7 @@ class Driver:
         Flux Fill, for one, encodes a shared picture with the generator of the batch's first image.
         """
         moved, self._noise_moved, self._noises = self._noise_moved, False, {}
-        return bool(self.team.total(torch.tensor(float(moved))))
+        return self.team.anywhere(moved)
 
     def _note_noise(self, x: Tensor) -> None:
         for image, signs in zip(self.batch, (x.reshape(len(x), -1)[:, :64] > 0).tolist(), strict=False):

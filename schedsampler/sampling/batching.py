@@ -60,8 +60,10 @@ def lists_by_prompt(
     doubtful = [key for key in matching if _holds_images(key) and not _is_text(key, condition)]
     if "control_image" in doubtful and hasattr(getattr(pipe, "controlnet", None), "nets"):
         doubtful.remove("control_image")  # SD3 would take a part of it, and its second net may rest in the first step
-    # All of them, or else all but one.
-    for dealt in (keys for n in (0, 1) if len(doubtful) > n for keys in combinations(doubtful, len(doubtful) - n)):
+    if not doubtful:
+        return []
+    all_but_one = combinations(doubtful, len(doubtful) - 1) if len(doubtful) > 1 else ()
+    for dealt in (doubtful, *all_but_one):
         keywords = for_images(arguments, condition, [0], dealt)
         if (alone := first_step(keywords)) is not None:
             two = {key: first_step(keywords | {key: arguments[key][:2]}) for key in dealt}

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
 from PIL import Image
 
 from schedsampler.checks import whole_number
@@ -56,7 +55,7 @@ def sample(
                     Image.fromarray(pixels.squeeze(-1) if pixels.shape[-1] == 1 else pixels).save(draft)
             advance(len(indices))
     seconds = (time.perf_counter() - started) / len(missing) if missing else None
-    if team.total(torch.tensor(float(diverged))):
+    if team.anywhere(diverged):
         raise FloatingPointError(f"{sampler.name} gave values that are not finite. Half precision can cause this.")
     return paths, seconds
 

@@ -93,11 +93,22 @@ def test_a_failure_that_a_single_image_has_too_is_the_pipelines_own():
         calibrate(pipe, 2, progress=False, height=15, width=15, **arguments)
 
 
-@pytest.mark.parametrize("form", ["one image each", "a batch each", "an array each", "a list for each prompt"])
-def test_two_controlnets_see_their_own_image_for_each_prompt(form):
+def two_controlnets():
+    """The pipeline, and the embeddings of two prompts."""
     single, arguments = tiny.controlnet()
     pipe, _ = tiny.sd(d.StableDiffusionControlNetPipeline, controlnet=[single.controlnet] * 2)
-    text = {key: arguments[key].repeat(2, 1, 1) for key in ("prompt_embeds", "negative_prompt_embeds")}
+    return pipe, {key: arguments[key].repeat(2, 1, 1) for key in ("prompt_embeds", "negative_prompt_embeds")}
+
+
+def test_a_fit_with_two_controlnets_passes_its_self_check():
+    pipe, text = two_controlnets()
+    scheduler = calibrate(pipe, 2, images=3, progress=False, image=[tiny.picture(1), tiny.picture(2)], **text)
+    assert scheduler.calibration.checks[2].kept
+
+
+@pytest.mark.parametrize("form", ["one image each", "a batch each", "an array each", "a list for each prompt"])
+def test_two_controlnets_see_their_own_image_for_each_prompt(form):
+    pipe, text = two_controlnets()
     pictures = torch.cat([tiny.picture(seed) for seed in range(4)]).unflatten(0, (2, 2))  # ControlNet, prompt
     if form == "one image each":
         pictures[:, 1] = pictures[:, 0]
@@ -108,7 +119,7 @@ def test_two_controlnets_see_their_own_image_for_each_prompt(form):
         "a list for each prompt": [list(pictures[:, prompt, None]) for prompt in range(2)],
     }[form]
     seen = []
-    single.controlnet.controlnet_cond_embedding.register_forward_pre_hook(lambda _, given: seen.extend(given))
+    pipe.controlnet.nets[0].controlnet_cond_embedding.register_forward_pre_hook(lambda _, given: seen.extend(given))
     calibrate(pipe, 1, images=3, progress=False, image=images, guidance_scale=1, **text)
     assert torch.equal(torch.stack([batch for batch in seen if len(batch) == 3][:2]), pictures[:, [0, 1, 0]])
 
